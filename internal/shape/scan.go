@@ -1,0 +1,236 @@
+package shape
+
+import (
+	"bytes"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// keepNothing is the selection of the Metadata shape.
+var keepNothing = selection{}
+
+// members calls each for every member of the object that dec is at. each must
+// read the member's value, after which name is no longer good.
+func members(dec *jsontext.Decoder, what string, each func(name []byte) error) error {
+	if err := enter(dec, '{', what); err != nil {
+		return err
+	}
+	for dec.PeekKind() != '}' {
+		name, err := dec.ReadValue()
+		if err != nil {
+			return err
+		}
+		if err := each(unquote(name)); err != nil {
+			return err
+		}
+	}
+	_, err := dec.ReadToken()
+	return err
+}
+
+// elements calls each for every element of the array that dec is at. each must
+// read the element.
+func elements(dec *jsontext.Decoder, what string, each func() error) error {
+	if err := enter(dec, '[', what); err != nil {
+		return err
+	}
+	for dec.PeekKind() != ']' {
+		if err := each(); err != nil {
+			return err
+		}
+	}
+	_, err := dec.ReadToken()
+	return err
+}
+
+// enter reads the token that opens an object or an array.
+func enter(dec *jsontext.Decoder, want jsontext.Kind, what string) error {
+	token, err := dec.ReadToken()
+	if err == nil && token.Kind() != want {
+		err = fmt.Errorf("%s is %s, not %s", what, describe(token.Kind()), describe(want))
+	}
+	return err
+}
+
+func describe(kind jsontext.Kind) string {
+	switch kind {
+	case '{':
+		return "an object"
+	case '[':
+		return "an array"
+	case '"':
+		return "a string"
+	case '0':
+		return "a number"
+	case 't', 'f':
+		return "a boolean"
+	case 'n':
+		return "null"
+	}
+	return "a value"
+}
+
+// unquote returns the text of a JSON string, in place where it can.
+func unquote(quoted []byte) []byte {
+	text := quoted[1 : len(quoted)-1]
+	if bytes.IndexByte(text, '\\') >= 0 || !utf8.Valid(text) {
+		// The only error left is bad UTF-8, which is replaced, as apimachinery does.
+		text, _ = jsontext.AppendUnquote(nil, quoted)
+	}
+	return text
+}
+
+// readText reads a string, or null for none, over the contents of dst.
+func readText(dec *jsontext.Decoder, dst *[]byte, what string) error {
+	value, err := dec.ReadValue()
+	switch {
+	case err != nil:
+		return err
+	case value.Kind() == '"':
+		*dst = append((*dst)[:0], unquote(value)...)
+	case value.Kind() == 'n':
+		*dst = (*dst)[:0]
+	default:
+		return fmt.Errorf("%s is %s, not a string", what, describe(value.Kind()))
+	}
+	return nil
+}
+
+// skip is about twice as fast as Decoder.SkipValue, which goes token by token.
+func skip(dec *jsontext.Decoder) error {
+	_, err := dec.ReadValue()
+	return err
+}
+
+// scan reads one object from dec. It notes the object's identity, and leaves
+// in s.doc an unclosed JSON object of what keep selects, less apiVersion, kind
+// and managedFields.
+func (s *scratch) scan(dec *jsontext.Decoder, keep selection) error {
+	s.startObject()
+	s.doc = append(s.doc, '{')
+	return members(dec, "the resource", func(name []byte) error {
+		switch string(name) {
+		case "apiVersion":
+			return readText(dec, &s.apiVersion, "apiVersion")
+		case "kind":
+			return readText(dec, &s.kind, "kind")
+		case "metadata":
+			if sub, ok := keep.member(name); ok {
+				s.writeName(name)
+				return s.scanMetadata(dec, sub)
+			}
+			start := len(s.doc)
+			err := s.scanMetadata(dec, keepNothing)
+			s.doc = s.doc[:start]
+			return err
+		}
+		return s.copyMember(dec, name, keep)
+	})
+}
+
+func (s *scratch) scanMetadata(dec *jsontext.Decoder, keep selection) error {
+	s.doc = append(s.doc, '{')
+	err := members(dec, "metadata", func(name []byte) error {
+		var text *[]byte
+		var what string
+		switch string(name) {
+		case "managedFields":
+			return skip(dec)
+		case "labels":
+			_, kept := keep.member(name)
+			return s.scanLabels(dec, kept)
+		case "namespace":
+			text, what = &s.namespace, "metadata.namespace"
+		case "name":
+			text, what = &s.name, "metadata.name"
+		case "uid":
+			text, what = &s.uid, "metadata.uid"
+		case "resourceVersion":
+			text, what = &s.version, "metadata.resourceVersion"
+		default:
+			return s.copyMember(dec, name, keep)
+		}
+		if _, kept := keep.member(name); !kept {
+			return readText(dec, text, what)
+		}
+		s.writeName(name)
+		err := readText(dec, text, what)
+		start := len(s.doc)
+		s.writeText(*text)
+		if text == &s.version {
+			s.versionAt = [2]int{start, len(s.doc)}
+		}
+		return err
+	})
+	s.doc = append(s.doc, '}')
+	return err
+}
+
+func (s *scratch) scanLabels(dec *jsontext.Decoder, kept bool) error {
+	value, err := dec.ReadValue()
+	if err != nil {
+		return err
+	}
+	if kept {
+		s.writeName([]byte("labels"))
+		s.doc = append(s.doc, value...)
+	}
+	if value.Kind() == 'n' {
+		return nil
+	}
+	s.labelSlice = *bytes.NewBuffer(value)
+	s.labelDecoder.Reset(&s.labelSlice, lenient...)
+	return members(&s.labelDecoder, "metadata.labels", func(key []byte) error {
+		// key stays good, since a decoder of a slice never moves its bytes.
+		err := readText(&s.labelDecoder, &s.text, "a label")
+		s.labels.add(key, s.text)
+		return err
+	})
+}
+
+// copyMember reads the value of a member, and adds to s.doc what the selection
+// of the enclosing object keeps of it.
+func (s *scratch) copyMember(dec *jsontext.Decoder, name []byte, enclosing selection) error {
+	keep, ok := enclosing.member(name)
+	if !ok {
+		return skip(dec)
+	}
+	s.writeName(name)
+	if keep == nil || dec.PeekKind() != '{' {
+		value, err := dec.ReadValue()
+		s.doc = append(s.doc, value...)
+		return err
+	}
+	s.doc = append(s.doc, '{')
+	err := members(dec, "a field", func(name []byte) error { return s.copyMember(dec, name, keep) })
+	s.doc = append(s.doc, '}')
+	return err
+}
+
+func (s *scratch) writeName(name []byte) {
+	if s.doc[len(s.doc)-1] != '{' {
+		s.doc = append(s.doc, ',')
+	}
+	s.writeText(name)
+	s.doc = append(s.doc, ':')
+}
+
+func (s *scratch) writeText(text []byte) {
+	s.doc, _ = jsontext.AppendQuote(s.doc, text) // bad UTF-8 is replaced
+}
+
+// writeTypeMember adds apiVersion or kind to s.doc, if keep selects it.
+func (s *scratch) writeTypeMember(keep selection, name string, sent []byte, otherwise string) {
+	if _, ok := keep.member([]byte(name)); !ok {
+		return
+	}
+	if len(sent) == 0 {
+		sent = append(sent, otherwise...)
+	}
+	if len(sent) > 0 {
+		s.writeName([]byte(name))
+		s.writeText(sent)
+	}
+}

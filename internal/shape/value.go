@@ -1,0 +1,175 @@
+package shape
+
+import (
+	stdjson "encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kjson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+)
+
+// likeAPIMachinery is encoding/json, but case-sensitive and with whole numbers
+// as int64. Errors keep their new form, which says where they arose.
+var likeAPIMachinery = json.JoinOptions(
+	jsonv1.DefaultOptionsV1(),
+	json.MatchCaseInsensitiveNames(false),
+	jsonv1.ReportErrorsWithLegacySemantics(false),
+	json.WithUnmarshalers(json.UnmarshalFromFunc(func(dec *jsontext.Decoder, v *any) (err error) {
+		*v, err = readAny(dec, nil)
+		return err
+	})),
+)
+
+// fill sets o's Value or Err from the object that s has scanned.
+func (d *Decoder) fill(s *scratch, o *Object) {
+	s.writeTypeMember(d.keep, "apiVersion", s.apiVersion, d.apiVersion)
+	s.writeTypeMember(d.keep, "kind", s.kind, d.kind)
+	s.doc = append(s.doc, '}')
+
+	o.Value, o.Err = d.value(s, o)
+	if start, end := s.versionAt[0], s.versionAt[1]; d.hidesVersion && o.Err == nil && end > 0 {
+		s.doc = slices.Replace(s.doc, start, end, '"', '1', '"')
+		if unversioned, err := d.value(s, o); err == nil {
+			o.unversioned = &unversioned
+		}
+	}
+}
+
+// value decodes s.doc. Its errors end up in conditions and on the debug page,
+// so they name fields and never quote values.
+func (d *Decoder) value(s *scratch, o *Object) (any, error) {
+	var value any
+	var err error
+	switch d.shape.structType {
+	case nil:
+		if value, err = readAny(s.over(s.doc), &s.strings); err == nil {
+			return d.match(value, len(s.doc), o)
+		}
+	case unstructuredType:
+		value, err = readAny(s.over(s.doc), &s.strings)
+		content, _ := value.(map[string]any)
+		value = &unstructured.Unstructured{Object: content}
+	default:
+		value, err = readStruct(s.doc, d.shape.structType)
+	}
+	if err != nil {
+		return nil, failure.New(failure.Misfit, "%s %q does not fit %s: %s", d.kind, o.key(), d.shape, explainMisfit(err))
+	}
+	return value, nil
+}
+
+func (d *Decoder) match(root any, size int, o *Object) (any, error) {
+	// A path that visits no value twice needs a fraction of this.
+	m := matcher{budget: 4*size + 4*maxPathLength}
+	matches := m.match(d.steps, root)
+	switch {
+	case m.budget < 0:
+		return nil, failure.New(failure.Misfit, "%s %q does not fit %s: the path matches the same values too many times", d.kind, o.key(), d.shape)
+	case len(matches) > 1:
+		return matches, nil
+	case len(matches) == 1 && matches[0] != nil:
+		return matches[0], nil
+	}
+	return nil, failure.New(failure.FieldMissing, "%s %q has no value at %s", d.kind, o.key(), d.shape.path)
+}
+
+var errPanicked = errors.New("an unmarshal method panicked")
+
+func readStruct(doc []byte, t reflect.Type) (value any, err error) {
+	defer func() {
+		if recover() != nil {
+			value, err = nil, errPanicked
+		}
+	}()
+	value = reflect.New(t).Interface()
+	if err = json.Unmarshal(doc, value, likeAPIMachinery); err == nil {
+		return value, nil
+	}
+	// The fast decoder refuses some struct declarations that apimachinery
+	// tolerates, such as a tag on an unexported field, so that has the last word.
+	value = reflect.New(t).Interface()
+	verdict := kjson.Unmarshal(doc, value)
+	if verdict == nil {
+		return value, nil
+	}
+	return nil, errors.Join(verdict, err)
+}
+
+// readAny decodes a value as unstructured does.
+func readAny(dec *jsontext.Decoder, cache *stringCache) (any, error) {
+	switch dec.PeekKind() {
+	case '{':
+		object := map[string]any{}
+		err := members(dec, "a field", func(name []byte) (err error) {
+			key := cache.intern(name)
+			object[key], err = readAny(dec, cache)
+			return err
+		})
+		return object, err
+	case '[':
+		array := []any{}
+		err := elements(dec, "a field", func() error {
+			element, err := readAny(dec, cache)
+			array = append(array, element)
+			return err
+		})
+		return array, err
+	}
+	value, err := dec.ReadValue()
+	if err != nil {
+		return nil, err
+	}
+	switch value.Kind() {
+	case '"':
+		return cache.intern(unquote(value)), nil
+	case '0':
+		if n, err := strconv.ParseInt(string(value), 10, 64); err == nil {
+			return n, nil
+		}
+		n, err := strconv.ParseFloat(string(value), 64)
+		if err != nil {
+			return nil, &json.SemanticError{JSONPointer: dec.StackPointer(), JSONKind: '0', GoType: reflect.TypeOf(n)}
+		}
+		return n, nil
+	case 'n':
+		return nil, nil //nolint:nilnil // null is a value
+	}
+	return value.Kind() == 't', nil
+}
+
+func explainMisfit(err error) string {
+	semantic, ok := errors.AsType[*json.SemanticError](err)
+	if ok && semantic.JSONPointer != "" {
+		return fmt.Sprintf("field %s holds %s that is not a valid %v", pathOf(semantic.JSONPointer), describe(semantic.JSONKind), semantic.GoType)
+	}
+	if legacy, ok := errors.AsType[*stdjson.UnmarshalTypeError](err); ok && legacy.Field != "" {
+		return fmt.Sprintf("field .%s is not a valid %v", legacy.Field, legacy.Type)
+	}
+	if errors.Is(err, errPanicked) {
+		return err.Error()
+	}
+	return "an unmarshal method returned an error"
+}
+
+// pathOf spells a JSON pointer as a field path.
+func pathOf(pointer jsontext.Pointer) string {
+	var path strings.Builder
+	for token := range pointer.Tokens() {
+		if _, err := strconv.ParseUint(token, 10, 32); err == nil {
+			path.WriteString("[" + token + "]")
+		} else {
+			path.WriteString("." + strings.ReplaceAll(token, ".", `\.`))
+		}
+	}
+	return path.String()
+}

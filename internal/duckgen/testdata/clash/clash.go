@@ -1,0 +1,6 @@
+package clash
+
+// +genduck
+type BUILT struct {
+	Image string `json:"image"`
+}

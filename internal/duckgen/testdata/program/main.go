@@ -1,0 +1,8 @@
+package main
+
+// +genduck
+type Built struct {
+	Image string `json:"image"`
+}
+
+func main() {}

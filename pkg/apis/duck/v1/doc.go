@@ -1,0 +1,4 @@
+// +k8s:deepcopy-gen=package
+
+// Package v1 holds the duck types that Knative lacks.
+package v1

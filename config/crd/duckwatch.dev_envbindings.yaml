@@ -1,0 +1,325 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.21.0
+  name: envbindings.duckwatch.dev
+spec:
+  group: duckwatch.dev
+  names:
+    kind: EnvBinding
+    listKind: EnvBindingList
+    plural: envbindings
+    singular: envbinding
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.configMapName
+      name: ConfigMap
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          An EnvBinding feeds fields of any resources into the environment of
+          workloads, and rolls the workloads when the fields change.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec says which values go to which workloads.
+            properties:
+              env:
+                description: Env lists the variables that every container of a subject
+                  gets.
+                items:
+                  description: An EnvVar is one environment variable and the field
+                    that it comes from.
+                  properties:
+                    fieldPath:
+                      description: |-
+                        FieldPath is a JSONPath as in a CRD's printer columns, such as
+                        .status.endpoint. Without it the value is the object's Addressable URL, or
+                        a core Service's cluster URL.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must start with a dot, as in .status.endpoint
+                        rule: self.startsWith('.')
+                    from:
+                      description: From is the object to read. Secrets and cluster-scoped
+                        kinds are Refused.
+                      properties:
+                        apiVersion:
+                          description: APIVersion is the group and version of the
+                            object.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        kind:
+                          description: Kind is the kind of the object.
+                          maxLength: 63
+                          pattern: ^[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?$
+                          type: string
+                        name:
+                          description: Name is the name of the object.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must not be . or .., nor contain / or %
+                            rule: self != '.' && self != '..' && !self.contains('/')
+                              && !self.contains('%')
+                        namespace:
+                          description: Namespace can only be the EnvBinding's own.
+                            Any other is Refused.
+                          maxLength: 63
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      type: object
+                    name:
+                      description: Name is the name of the variable.
+                      maxLength: 253
+                      pattern: ^[A-Za-z_][-._A-Za-z0-9]*$
+                      type: string
+                  required:
+                  - from
+                  - name
+                  type: object
+                maxItems: 256
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              retainFor:
+                default: 10m
+                description: |-
+                  RetainFor is how long a superseded ConfigMap stays after the last subject
+                  has moved off it, such as 90s or 1h30m. The default is 10m.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration that is not negative, such as 90s or
+                    1h30m
+                  rule: duration(self) >= duration('0s')
+              subject:
+                description: |-
+                  Subject is the workloads to bind, of any kind with a pod template at
+                  spec.template.
+                properties:
+                  apiVersion:
+                    description: APIVersion is the group and version of the workloads,
+                      such as apps/v1.
+                    maxLength: 317
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  kind:
+                    description: Kind is the kind of the workloads, such as Deployment.
+                    maxLength: 63
+                    pattern: ^[A-Za-z]([-A-Za-z0-9]*[A-Za-z0-9])?$
+                    type: string
+                  name:
+                    description: Name picks one workload.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must not be . or .., nor contain / or %
+                      rule: self != '.' && self != '..' && !self.contains('/') &&
+                        !self.contains('%')
+                  namespace:
+                    description: Namespace can only be the EnvBinding's own. Any other
+                      is Refused.
+                    maxLength: 63
+                    type: string
+                  selector:
+                    description: |-
+                      Selector picks workloads by their own labels, not their pods'. An empty
+                      one picks every workload of the kind in the namespace.
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: |-
+                            A label selector requirement is a selector that contains values, a key, and an operator that
+                            relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: |-
+                                operator represents a key's relationship to a set of values.
+                                Valid operators are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: |-
+                                values is an array of string values. If the operator is In or NotIn,
+                                the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced during a strategic
+                                merge patch.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                          map is equivalent to an element of matchExpressions, whose key field is "key", the
+                          operator is "In", and the values array contains only "value". The requirements are ANDed.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-validations:
+                    - message: each operator must be In or NotIn with values, or Exists
+                        or DoesNotExist without
+                      rule: '!has(self.matchExpressions) || self.matchExpressions.all(e,
+                        e.operator in (has(e.values) && size(e.values) > 0 ? [''In'',
+                        ''NotIn''] : [''Exists'', ''DoesNotExist'']))'
+                required:
+                - apiVersion
+                - kind
+                type: object
+                x-kubernetes-validations:
+                - message: exactly one of name and selector must be set
+                  rule: has(self.name) != has(self.selector)
+            required:
+            - env
+            - subject
+            type: object
+          status:
+            description: Status is written by the controller.
+            properties:
+              annotations:
+                additionalProperties:
+                  type: string
+                description: |-
+                  Annotations is additional Status fields for the Resource to save some
+                  additional State as well as convey more information to the user. This is
+                  roughly akin to Annotations on any k8s resource, just the reconciler conveying
+                  richer information outwards.
+                type: object
+              conditions:
+                description: Conditions the latest available observations of a resource's
+                  current state.
+                items:
+                  description: |-
+                    Condition defines a readiness condition for a Knative resource.
+                    See: https://github.com/kubernetes/community/blob/master/contributors/devel/sig-architecture/api-conventions.md#typical-status-properties
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        LastTransitionTime is the last time the condition transitioned from one status to another.
+                        We use VolatileTime in place of metav1.Time to exclude this from creating equality.Semantic
+                        differences (all other things held constant).
+                      type: string
+                    message:
+                      description: A human readable message indicating details about
+                        the transition.
+                      type: string
+                    reason:
+                      description: The reason for the condition's last transition.
+                      type: string
+                    severity:
+                      description: |-
+                        Severity with which to treat failures of this type of condition.
+                        When this is not specified, it defaults to Error.
+                      type: string
+                    status:
+                      description: Status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: Type of condition.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+              configMapName:
+                description: ConfigMapName names the ConfigMap that holds the last
+                  good values.
+                type: string
+              observedGeneration:
+                description: |-
+                  ObservedGeneration is the 'Generation' of the Service that
+                  was last processed by the controller.
+                format: int64
+                type: integer
+              subjectKinds:
+                description: |-
+                  SubjectKinds says where bound workloads may be. An entry is stored before
+                  a workload is patched and stays until none is bound there, so that each
+                  can be found again whatever becomes of the spec.
+                items:
+                  description: |-
+                    A SubjectKind is a kind that may have bound workloads. It has no version,
+                    since it must outlast the one that the spec named.
+                  properties:
+                    group:
+                      description: Group is the API group, and empty for the core
+                        group.
+                      type: string
+                    kind:
+                      description: Kind is the kind of the workloads.
+                      type: string
+                    name:
+                      description: Name narrows the entry to one workload. It is empty
+                        for a selector.
+                      type: string
+                  required:
+                  - kind
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+            type: object
+            x-kubernetes-validations:
+            - message: each lastTransitionTime must be an RFC 3339 time
+              rule: '!has(self.conditions) || self.conditions.all(c, !has(c.lastTransitionTime)
+                || type(timestamp(c.lastTransitionTime)) == google.protobuf.Timestamp)'
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,163 @@
+# Needs Go, make and gcc (for the race detector). `make help` lists the targets.
+
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DEFAULT_GOAL := help
+.DELETE_ON_ERROR:
+# Each target already keeps every core busy.
+.NOTPARALLEL:
+
+BIN := $(CURDIR)/bin
+MODULES = . $(patsubst %/go.mod,%,$(wildcard hack/*/go.mod test/*/go.mod))
+GOLANGCI_LINT_VERSION := v2.15.0
+KUBERNETES_VERSION = $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' hack/controlplane/go.mod)
+
+CHAOS_DURATION ?= 15m
+CHAOS_SEED ?= 0
+SOAK_DURATION ?= 20m
+FUZZ_DURATION ?= 30s
+
+# Tests run in their own directories, where a relative path would not hold.
+ifneq ($(KUBEBUILDER_ASSETS),)
+override KUBEBUILDER_ASSETS := $(shell cd "$(KUBEBUILDER_ASSETS)" 2>/dev/null && pwd || echo "$(KUBEBUILDER_ASSETS)")
+export KUBEBUILDER_ASSETS
+endif
+
+# $(call in-modules,COMMAND) runs the command at the top of every module.
+in-modules = for module in $(MODULES); do echo "$$module: $(1)"; (cd "$$module" && $(1)); done
+
+.PHONY: help
+help: ## List the targets
+	@awk -F ':.*## ' '/^##@/ { printf "\n%s\n", substr($$0, 5) } \
+		/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+##@ Run
+
+.PHONY: build
+build: ## Build bin/controller
+	go build -o bin/controller ./cmd/controller
+
+.PHONY: controlplane
+controlplane: ## Build bin/kube-apiserver and bin/etcd once, unless KUBEBUILDER_ASSETS is set
+ifeq ($(KUBEBUILDER_ASSETS),)
+	@if [ ! -x bin/kube-apiserver ] || [ ! -x bin/etcd ]; then \
+		echo "Building kube-apiserver $(KUBERNETES_VERSION) and etcd from source, once: about 5 minutes on 2 cores."; \
+		echo "To use binaries that you have, set KUBEBUILDER_ASSETS to their directory."; \
+		cd hack/controlplane; \
+		go build -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$(KUBERNETES_VERSION)" -o ../../bin/ ./...; \
+	fi
+else
+	@echo "Using the control plane in $$KUBEBUILDER_ASSETS."
+endif
+
+.PHONY: cluster
+cluster: controlplane ## Run a control plane until Ctrl-C, and print its kubeconfig's path
+	go build -o bin/cluster ./hack/cluster
+	@exec bin/cluster
+
+.PHONY: demo
+demo: controlplane build ## Show the controller following a kind that it was not compiled for
+	go run ./hack/demo
+
+##@ Test
+
+# Packages that start a control plane run one at a time, so that none starves
+# another. Their tests mostly wait, so more run at once than there are cores.
+list-tests = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./...
+
+.PHONY: test
+test: test-unit test-e2e ## Run every test with the race detector; TEST_FLAGS go to go test
+
+.PHONY: test-unit
+test-unit: ## Run the tests that need no control plane
+	@go test -race $(TEST_FLAGS) $$($(list-tests) | awk '!/internal\/testenv/ { print $$1 }')
+
+.PHONY: test-e2e
+test-e2e: controlplane ## Run the tests that need one
+	@go test -race -p 1 -parallel 12 -timeout 20m $(TEST_FLAGS) $$($(list-tests) | awk '/internal\/testenv/ { print $$1 }')
+
+.PHONY: test-outside
+test-outside: controlplane ## Build and run an operator in a module outside this checkout
+	hack/test-outside.sh
+
+.PHONY: chaos
+chaos: controlplane ## Run the chaos test for CHAOS_DURATION (15m); CHAOS_SEED repeats a run's steps
+	go test -race -count 1 -timeout 0 -v -run '^TestChaos' ./test/e2e/tracker \
+		-chaos.duration $(CHAOS_DURATION) -chaos.seed $(CHAOS_SEED)
+
+.PHONY: soak
+soak: controlplane ## Churn for SOAK_DURATION (20m); fail unless heap, goroutines and watches are flat
+	go test -count 1 -timeout 0 -v -run '^TestSoak' ./test/e2e/tracker -soak.duration $(SOAK_DURATION)
+
+.PHONY: fuzz
+fuzz: ## Run each fuzz target for FUZZ_DURATION (30s)
+	@grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' cmd internal pkg | while IFS=': ' read -r file _ name; do \
+		echo "$$name in $$file"; \
+		go test -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_DURATION) "./$${file%/*}"; \
+	done
+
+##@ Measure
+
+.PHONY: build-bench
+build-bench:
+	cd test/bench && go build -o ../../bin/bench .
+
+.PHONY: bench
+bench: controlplane build-bench ## Measure against the peers and rewrite docs/performance.md
+	cd test/bench && ../../bin/bench -publish ../../docs $(BENCH_FLAGS)
+
+.PHONY: bench-scale
+bench-scale: controlplane build-bench ## The same for 200,000 pods
+	cd test/bench && ../../bin/bench -publish ../../docs -only scale $(BENCH_FLAGS)
+
+.PHONY: bench-smoke
+bench-smoke: controlplane build-bench ## Run the benchmark at a tiny size, checking answers and not times
+	cd test/bench && go test ./... && ../../bin/bench -smoke
+
+##@ Check
+
+.PHONY: ci
+ci: ## Run all that CI runs
+	.ci/run
+
+.PHONY: lint
+lint: bin/golangci-lint ## Run golangci-lint on every module
+	@$(call in-modules,'$(BIN)/golangci-lint' run --config '$(CURDIR)/.golangci.yaml' ./...)
+
+.PHONY: fmt
+fmt: bin/golangci-lint ## Format the code and order its imports
+	bin/golangci-lint fmt
+
+.PHONY: vet
+vet: ## Run go vet on every module
+	@$(call in-modules,go vet ./...)
+
+.PHONY: codegen
+codegen: ## Regenerate the clients, the injection packages and the CRD
+	hack/update-codegen.sh
+
+.PHONY: verify-codegen
+verify-codegen: ## Fail if the generated code is out of date
+	hack/verify-codegen.sh
+
+.PHONY: tidy
+tidy: ## Tidy every go.mod
+	@$(call in-modules,go mod tidy)
+
+.PHONY: verify-tidy
+verify-tidy: ## Fail if a go.mod is not tidy
+	@$(call in-modules,go mod tidy -diff)
+
+bin/golangci-lint:
+	@echo "Installing golangci-lint $(GOLANGCI_LINT_VERSION) into bin/, once: about 2 minutes on 2 cores."
+	GOBIN='$(BIN)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+##@ Clean
+
+.PHONY: clean
+clean: ## Remove this project's programs from bin/
+	rm -f bin/controller bin/cluster bin/bench
+
+.PHONY: distclean
+distclean: ## Remove all of bin/, with the control plane and the linter
+	rm -rf bin

@@ -1,0 +1,3 @@
+// Package repo tests the repository itself: its docs, and what its packages
+// import.
+package repo

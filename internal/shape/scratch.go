@@ -123,10 +123,10 @@ type input struct {
 func (in *input) startFrame() { in.frame = 0 }
 
 func (in *input) Read(p []byte) (int, error) {
-	if in.frame > maxFrame {
+	if in.frame >= maxFrame {
 		return 0, errOversized
 	}
-	n, err := in.buffer.Read(p)
+	n, err := in.buffer.Read(p[:min(len(p), maxFrame-in.frame)])
 	in.frame += n
 	in.largest = max(in.largest, in.frame)
 	if err != nil {

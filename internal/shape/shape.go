@@ -11,6 +11,7 @@ package shape
 
 import (
 	"reflect"
+	"strings"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
 )
@@ -89,4 +90,12 @@ func (s Shape) Accept(list bool) string {
 		return mediaProtobuf + asPartialList + mediaJSON + asPartialList + mediaJSON
 	}
 	return mediaProtobuf + asPartial + mediaJSON + asPartial + mediaJSON
+}
+
+// typeName spares the reader of an error the fields of an unnamed struct.
+func typeName(t reflect.Type) string {
+	if name, _, unnamed := strings.Cut(t.String(), "struct {"); unnamed && t.Name() == "" {
+		return name + "struct"
+	}
+	return t.String()
 }

@@ -148,12 +148,17 @@ func readAny(dec *jsontext.Decoder, cache *stringCache) (any, error) {
 }
 
 func explainMisfit(err error) string {
-	semantic, ok := errors.AsType[*json.SemanticError](err)
-	if ok && semantic.JSONPointer != "" {
-		return fmt.Sprintf("field %s holds %s that is not a valid %v", pathOf(semantic.JSONPointer), describe(semantic.JSONKind), semantic.GoType)
+	semantic, located := errors.AsType[*json.SemanticError](err)
+	located = located && semantic.JSONPointer != "" && semantic.GoType != nil
+	// An object fails to be a struct only through the struct's declaration or
+	// its method, and then apimachinery may know better.
+	vague := !located || semantic.JSONKind == '{' && semantic.GoType.Kind() == reflect.Struct
+	if legacy, ok := errors.AsType[*stdjson.UnmarshalTypeError](err); ok && vague && legacy.Field != "" {
+		return fmt.Sprintf("field .%s is not a valid %s", legacy.Field, typeName(legacy.Type))
 	}
-	if legacy, ok := errors.AsType[*stdjson.UnmarshalTypeError](err); ok && legacy.Field != "" {
-		return fmt.Sprintf("field .%s is not a valid %v", legacy.Field, legacy.Type)
+	if located {
+		return fmt.Sprintf("field %s holds %s that is not a valid %s",
+			pathOf(semantic.JSONPointer), describe(semantic.JSONKind), typeName(semantic.GoType))
 	}
 	if errors.Is(err, errPanicked) {
 		return err.Error()

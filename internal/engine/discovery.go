@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kinds"
+)
+
+const (
+	// Rounds that nobody is blocked on are spaced out, after a short burst.
+	roundInterval = 2 * time.Second
+	roundBurst    = 5
+	// suspicionLasts allows for discovery lagging behind the closing of a watch.
+	suspicionLasts = 5 * time.Second
+)
+
+// discovery keeps the catalog of kinds fresh. One round serves all families.
+type discovery struct {
+	engine *Engine
+	// wanted asks for a round soon, and needed for one now.
+	wanted, needed chan struct{}
+
+	mu      sync.Mutex
+	catalog *kinds.Catalog
+	// next has not started, so it will see all that is true now.
+	next                 *round
+	lastRound, suspected time.Time
+}
+
+// A round is one discovery. Its outcome is set before done is closed.
+type round struct {
+	groups []string
+	done   chan struct{}
+
+	// started is the round's place in Engine.order.
+	started    uint64
+	catalog    *kinds.Catalog
+	err        error
+	failingFor time.Duration
+}
+
+func newDiscovery(e *Engine) *discovery {
+	return &discovery{
+		engine: e,
+		wanted: make(chan struct{}, 1), needed: make(chan struct{}, 1),
+		next: &round{done: make(chan struct{})},
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func drain(c <-chan struct{}) {
+	select {
+	case <-c:
+	default:
+	}
+}
+
+func (d *discovery) latest() *kinds.Catalog {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.catalog
+}
+
+func (d *discovery) request() { signal(d.wanted) }
+
+// suspect says that some kind's definition may just have changed.
+func (d *discovery) suspect() {
+	d.mu.Lock()
+	d.suspected = time.Now()
+	d.mu.Unlock()
+	d.request()
+}
+
+// due reports whether discovery should have this turn, given how many forbidden
+// scopes it has to share with.
+func (d *discovery) due(probes int) bool {
+	families := d.engine.allFamilies()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	age := time.Since(d.lastRound)
+	if age < time.Duration(min(max(probes, 2), promptScopes))*turnInterval+turnInterval/2 || len(families) == 0 {
+		return false
+	}
+	return age >= d.engine.config.AccessRecheck || d.lastRound.Sub(d.suspected) < suspicionLasts ||
+		slices.ContainsFunc(families, func(f *family) bool { return f.unresolved.Load() })
+}
+
+func (d *discovery) run(ctx context.Context) {
+	limiter := rate.NewLimiter(rate.Every(roundInterval), roundBurst)
+	var failingSince time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-d.needed:
+		case <-d.wanted:
+			select {
+			case <-ctx.Done():
+				return
+			case <-d.needed:
+			case <-time.After(limiter.Reserve().Delay()):
+			}
+		}
+
+		start := time.Now()
+		r := d.begin()
+		r.catalog, r.err = d.engine.server.Discover(ctx, r.groups)
+		if ctx.Err() != nil {
+			return
+		}
+		if r.err == nil {
+			failingSince = time.Time{}
+			d.mu.Lock()
+			d.catalog = r.catalog
+			d.mu.Unlock()
+		} else {
+			if failingSince.IsZero() {
+				failingSince = start
+			}
+			r.failingFor = time.Since(failingSince)
+		}
+		close(r.done)
+		for _, f := range d.engine.allFamilies() {
+			f.discovered(r)
+		}
+	}
+}
+
+func (d *discovery) begin() *round {
+	// Whoever asked until now is served by this round.
+	drain(d.wanted)
+	d.mu.Lock()
+	drain(d.needed)
+	r := d.next
+	d.next, d.lastRound = &round{done: make(chan struct{})}, time.Now()
+	d.mu.Unlock()
+	r.started = d.engine.order.Add(1)
+	for _, f := range d.engine.allFamilies() {
+		r.groups = append(r.groups, f.kind.Group)
+	}
+	return r
+}
+
+// resolve finds a kind in the last catalog, or else waits for a new one.
+func (d *discovery) resolve(ctx context.Context, kind schema.GroupVersionKind) (kinds.Resource, error) {
+	if catalog := d.latest(); catalog != nil {
+		if resource, err := catalog.Resolve(kind); err == nil {
+			return resource, nil
+		}
+	}
+	return d.resolveAfresh(ctx, kind)
+}
+
+func (d *discovery) resolveAfresh(ctx context.Context, kind schema.GroupVersionKind) (kinds.Resource, error) {
+	d.mu.Lock()
+	r := d.next
+	r.groups = append(r.groups, kind.Group)
+	signal(d.needed)
+	d.mu.Unlock()
+	select {
+	case <-ctx.Done():
+		return kinds.Resource{}, discoveryFailed(kind, context.Cause(ctx))
+	case <-d.engine.ctx.Done():
+		return kinds.Resource{}, discoveryFailed(kind, errStopped)
+	case <-r.done:
+	}
+	if r.err != nil {
+		return kinds.Resource{}, discoveryFailed(kind, r.err)
+	}
+	return r.catalog.Resolve(kind)
+}
+
+func discoveryFailed(kind schema.GroupVersionKind, cause error) error {
+	return failure.New(failure.Unavailable, "cannot look up kind %q: discovery failed: %v", kind.GroupKind(), cause)
+}

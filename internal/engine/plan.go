@@ -1,0 +1,209 @@
+package engine
+
+import (
+	"slices"
+	"time"
+)
+
+// A Rung is a width of watch.
+type Rung int
+
+// The rungs of the ladder. A selector's own watch is on the lowest.
+const (
+	RungName Rung = iota + 1
+	RungNamespace
+	RungCluster
+)
+
+// The ladder's thresholds; docs/performance.md has the costs behind them. Each
+// pair is far apart so that demand near a threshold does not move the ladder.
+const (
+	// A space is watched whole above so many leaves, until it is down to few.
+	busyAbove, busyUntil = 16, 4
+	// The cluster is watched whole above so many watches, until few would do.
+	crowdedAbove, crowdedUntil = 64, 16
+	// maxHeld also counts the watches that are waiting to hand over.
+	maxHeld = 96
+)
+
+const (
+	// The planner waits until no new leaf has come for planDelay, but no longer
+	// than maxPlanDelay, so that a burst goes wide at once.
+	planDelay    = 3 * time.Millisecond
+	maxPlanDelay = 100 * time.Millisecond
+	// maxUntried bounds the first attempts under way in one space, so that a
+	// namespace full of forbidden names does not hold up the others.
+	maxUntried = 32
+)
+
+type planner struct {
+	timer *time.Timer
+	// first and last are when the pending plan was asked for, and last delayed.
+	first, last time.Time
+	crowded     bool
+}
+
+// replan has the planner run soon.
+func (f *family) replan() {
+	if p := &f.planner; p.timer == nil && f.usable {
+		p.first = time.Now()
+		p.timer = f.after(planDelay, f.planWhenQuiet)
+	}
+}
+
+func (f *family) demandGrew() {
+	f.planner.last = time.Now()
+	f.replan()
+}
+
+func (f *family) planWhenQuiet() {
+	p := &f.planner
+	if time.Since(p.last) < planDelay && time.Since(p.first) < maxPlanDelay {
+		p.timer.Reset(planDelay)
+		return
+	}
+	p.timer = nil
+	if f.usable {
+		f.plan()
+	}
+}
+
+// plan starts the watches that demand calls for, and stops those that are not
+// called for as soon as they serve nobody.
+func (f *family) plan() {
+	f.measure()
+	f.planSpace(f.root)
+	for _, s := range f.spaces {
+		if s != f.root {
+			f.planSpace(s)
+		}
+	}
+}
+
+// measure updates the two judgements that have hysteresis.
+func (f *family) measure() {
+	needed, held := 0, 0
+	for _, s := range f.spaces {
+		s.busy = s.size() > busyAbove || s.busy && s.size() > busyUntil
+		switch {
+		case s.informer != nil:
+		case s.busy || s.selectors[""] != nil:
+			needed++
+			held += 1 + len(s.narrow)
+		default:
+			needed += s.size()
+			held += s.size()
+			if s.watch != nil {
+				held++
+			}
+		}
+	}
+	p := &f.planner
+	p.crowded = needed > crowdedAbove || held > maxHeld || p.crowded && needed > crowdedUntil
+}
+
+// wantsWide reports whether a space should be watched whole.
+func (f *family) wantsWide(s *space) bool {
+	widest, crowded := f.engine.config.WidestRung, f.planner.crowded
+	switch {
+	case s.informer != nil:
+		return s.size() > 0 || s == f.root
+	case s != f.root && f.root.covers():
+		return false
+	case s.selectors[""] != nil:
+		return true
+	case s == f.root:
+		return widest >= RungCluster && (s.busy || crowded)
+	}
+	// Where the cluster is called for but out of reach, any saving counts.
+	return widest >= RungNamespace && (s.busy || crowded && (s.size() > 1 || s.wide))
+}
+
+// covers reports whether the space's own watch is to serve all under it.
+func (s *space) covers() bool { return s.wide && !s.watch.denied() }
+
+func (f *family) planSpace(s *space) {
+	was := s.wide
+	if s.wide = f.wantsWide(s); s.wide {
+		f.ensure(s, nil)
+	} else {
+		s.watch.retire()
+	}
+	if s.wide != was {
+		f.settle(s)
+	}
+
+	untried := 0
+	for l, w := range s.narrow {
+		if f.rungOf(l) != RungName {
+			w.retire()
+		} else if w.running() && !w.tried {
+			untried++
+		}
+	}
+	if s.covers() || f.root.covers() {
+		return
+	}
+	for l := range s.leaves() {
+		if untried < maxUntried && f.rungOf(l) == RungName && f.ensure(s, l) {
+			untried++
+		}
+	}
+}
+
+// ensure gives a leaf, or the space if l is nil, a watch. It reports whether it
+// started one.
+func (f *family) ensure(s *space, l *leaf) bool {
+	w := s.watch
+	if l != nil {
+		w = s.narrow[l]
+	}
+	if w == nil {
+		w = newWatch(f, s, l)
+	}
+	return !w.running() && w.start()
+}
+
+// retire stops a watch that is no longer wanted, which may be nil, unless
+// leaves still read from it.
+func (w *watch) retire() {
+	if w != nil && (!w.live() || w.leaves.Load() == 0) {
+		w.stop()
+	}
+}
+
+// rungOf says whose watch should answer for a leaf.
+func (f *family) rungOf(l *leaf) Rung {
+	s := l.space
+	switch {
+	case s.informer != nil:
+		return RungNamespace
+	case f.root.covers():
+		return RungCluster
+	case s.covers(), l.whole(), s.wide && s.watch.rulesOut(l):
+		return RungNamespace
+	}
+	return RungName
+}
+
+// watchAt returns the watch on one rung above a leaf, or nil.
+func (f *family) watchAt(l *leaf, rung Rung) *watch {
+	switch rung {
+	case RungName:
+		return l.space.narrow[l]
+	case RungNamespace:
+		return l.space.watch
+	default:
+		return f.root.watch
+	}
+}
+
+// rulesOut reports whether the server's own list of rules says that the leaf's
+// watch would be denied as w was.
+func (w *watch) rulesOut(l *leaf) bool {
+	if !w.denied() || !w.rules.exhaustive {
+		return false
+	}
+	_, allowed := slices.BinarySearch(w.rules.names, l.name)
+	return l.selector != nil || !allowed
+}

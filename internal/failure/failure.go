@@ -1,0 +1,137 @@
+// Package failure defines the errors that reads return.
+package failure
+
+import (
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"knative.dev/pkg/controller"
+)
+
+// A Reason is the class of a failure, spelled as a condition's reason.
+type Reason string
+
+// The reasons for which a read fails.
+const (
+	Pending          Reason = "Pending"
+	NotFound         Reason = "NotFound"
+	UnknownKind      Reason = "UnknownKind"
+	Forbidden        Reason = "Forbidden"
+	Unavailable      Reason = "Unavailable"
+	Misfit           Reason = "Misfit"
+	FieldMissing     Reason = "FieldMissing"
+	InvalidReference Reason = "InvalidReference"
+	Refused          Reason = "Refused"
+)
+
+// The sentinels that the public packages re-export. NotFound has none: callers
+// test for it with apierrors.IsNotFound.
+var (
+	ErrPending          = errors.New("watch has not synced yet")
+	ErrUnknownKind      = errors.New("unknown kind")
+	ErrForbidden        = errors.New("forbidden")
+	ErrUnavailable      = errors.New("unavailable")
+	ErrMisfit           = errors.New("object does not fit the shape")
+	ErrFieldMissing     = errors.New("field is missing")
+	ErrInvalidReference = errors.New("invalid reference")
+	ErrRefused          = errors.New("reference refused")
+)
+
+var sentinels = map[Reason]error{
+	Pending:          ErrPending,
+	UnknownKind:      ErrUnknownKind,
+	Forbidden:        ErrForbidden,
+	Unavailable:      ErrUnavailable,
+	Misfit:           ErrMisfit,
+	FieldMissing:     ErrFieldMissing,
+	InvalidReference: ErrInvalidReference,
+	Refused:          ErrRefused,
+}
+
+// skipKey keeps Knative's generated reconcilers from logging an error and
+// emitting an event, which they do before any wrapper sees the error.
+var skipKey = controller.NewSkipKey("tracked read")
+
+// An Error is the failure of one read. It is immutable. A server's cause is
+// quoted in the message and never wrapped, because callers act on
+// apierrors.IsNotFound and a 404 often means something else.
+type Error struct {
+	reason  Reason
+	message string
+	class   error
+	tracked bool
+}
+
+// New returns an error of any reason but NotFound, for which see Missing.
+func New(reason Reason, format string, args ...any) *Error {
+	return &Error{reason: reason, message: fmt.Sprintf(format, args...), class: sentinels[reason]}
+}
+
+// Missing returns the error for an object that does not exist.
+func Missing(resource schema.GroupResource, namespace, name string) *Error {
+	status := apierrors.NewNotFound(resource, name)
+	message := status.Error()
+	if namespace != "" {
+		message += " in namespace " + namespace
+	}
+	return &Error{reason: NotFound, message: message, class: status}
+}
+
+// Reason returns the class of the error.
+func (e *Error) Reason() Reason { return e.reason }
+
+func (e *Error) Error() string { return e.message }
+
+func (e *Error) Unwrap() []error {
+	if e.tracked {
+		return []error{e.class, skipKey}
+	}
+	return []error{e.class}
+}
+
+// Tracked marks err as the error of a tracked read, which a retry cannot cure:
+// the observer is woken when the answer changes. Other errors pass unchanged.
+func Tracked(err error) error {
+	e, ok := err.(*Error) //nolint:errorlint // only a bare Error can be copied
+	if !ok {
+		return err
+	}
+	marked := *e
+	marked.tracked = true
+	return &marked
+}
+
+// ReasonOf returns the reason of the first Error in err's tree, or "".
+func ReasonOf(err error) Reason {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.reason
+	}
+	return ""
+}
+
+// AllTracked reports whether err is not nil and each of its leaves is the
+// error of a tracked read.
+func AllTracked(err error) bool {
+	switch e := err.(type) { //nolint:errorlint // this walks the tree itself
+	case *Error:
+		return e.tracked
+	case interface{ Unwrap() error }:
+		return AllTracked(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		return allTracked(e.Unwrap())
+	case interface{ Errors() []error }: // apimachinery's Aggregate
+		return allTracked(e.Errors())
+	}
+	return false
+}
+
+func allTracked(errs []error) bool {
+	for _, err := range errs {
+		if !AllTracked(err) {
+			return false
+		}
+	}
+	return len(errs) > 0
+}

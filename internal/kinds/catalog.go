@@ -1,0 +1,111 @@
+// Package kinds turns the kind that a reference names into the resource that
+// serves it, and words the errors about both. It does no I/O.
+package kinds
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+)
+
+// An Entry is one kind at one version, with the other names that it goes by.
+type Entry struct {
+	Resource
+	Aliases []string
+}
+
+// A Catalog is what discovery said at one moment. It is immutable.
+type Catalog struct {
+	entries []Entry
+	broken  map[schema.GroupVersion]string
+}
+
+// NewCatalog takes the entries with each group's preferred version first, and
+// the server's cause for each group version whose discovery fails.
+func NewCatalog(entries []Entry, broken map[schema.GroupVersion]string) *Catalog {
+	return &Catalog{entries: entries, broken: broken}
+}
+
+// Resolve finds the resource of a kind, at its preferred version if it names
+// none. The error is failure.UnknownKind, or failure.Unavailable when a broken
+// group might hold the kind.
+func (c *Catalog) Resolve(kind schema.GroupVersionKind) (Resource, error) {
+	var served []string
+	for _, e := range c.entries {
+		if e.Kind != kind.Kind || e.Group != kind.Group {
+			continue
+		}
+		if kind.Version == "" || kind.Version == e.Version {
+			return e.Resource, nil
+		}
+		served = append(served, e.Version)
+	}
+	if err := c.outage(kind, len(served) > 0); err != nil {
+		return Resource{}, err
+	}
+	if len(served) > 0 {
+		return Resource{}, failure.New(failure.UnknownKind, "unknown kind %q in %s; the versions served are %s",
+			kind.Kind, groupOf(kind), strings.Join(served, ", "))
+	}
+	return Resource{}, failure.New(failure.UnknownKind, "unknown kind %q in %s; %s", kind.Kind, groupOf(kind), c.advice(kind))
+}
+
+// outage returns an error if the kind may be hidden by failing discovery.
+func (c *Catalog) outage(kind schema.GroupVersionKind, servedElsewhere bool) error {
+	byVersion := func(a, b schema.GroupVersion) int { return cmp.Compare(a.Version, b.Version) }
+	for _, gv := range slices.SortedFunc(maps.Keys(c.broken), byVersion) {
+		if gv.Group == kind.Group && (gv.Version == kind.Version || !servedElsewhere) {
+			return failure.New(failure.Unavailable, "cannot look up kind %q: discovery of %s is failing: %s",
+				kind.Kind, gv, c.broken[gv])
+		}
+	}
+	return nil
+}
+
+// advice names the likeliest intended kind: another spelling in the same
+// group, then the same spelling in another group, then both mistakes at once.
+func (c *Catalog) advice(kind schema.GroupVersionKind) string {
+	var best *Entry
+	bestScore := 0
+	for i := range c.entries {
+		e := &c.entries[i]
+		if !e.goesBy(kind.Kind) {
+			continue
+		}
+		score := 1
+		if e.Kind == kind.Kind {
+			score = 2
+		}
+		if e.Group == kind.Group {
+			return fmt.Sprintf("did you mean %q?", e.Kind)
+		}
+		if score > bestScore {
+			best, bestScore = e, score
+		}
+	}
+	if best == nil {
+		return "install its CustomResourceDefinition, or correct the reference"
+	}
+	return fmt.Sprintf("did you mean %q in %s?", best.Kind, best.GroupVersion())
+}
+
+func (e *Entry) goesBy(name string) bool {
+	same := func(s string) bool { return strings.EqualFold(s, name) }
+	return same(e.Kind) || same(e.Resource.Resource) || slices.ContainsFunc(e.Aliases, same)
+}
+
+func groupOf(kind schema.GroupVersionKind) string {
+	switch {
+	case kind.Version != "":
+		return kind.GroupVersion().String()
+	case kind.Group == "":
+		return "the core group"
+	}
+	return "group " + kind.Group
+}

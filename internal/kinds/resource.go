@@ -1,0 +1,109 @@
+package kinds
+
+import (
+	"cmp"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// A Resource is where the server serves one kind at one version.
+type Resource struct {
+	schema.GroupVersionResource
+	Kind       string
+	Namespaced bool
+	Watchable  bool
+}
+
+// A Scope is what one request covers. The zero Scope is the whole cluster.
+type Scope struct {
+	Namespace, Name, Selector string
+}
+
+// GroupVersionKind returns the kind, at the resource's version.
+func (r Resource) GroupVersionKind() schema.GroupVersionKind {
+	return r.GroupVersion().WithKind(r.Kind)
+}
+
+// RESTMapping returns the resource in apimachinery's terms.
+func (r Resource) RESTMapping() *meta.RESTMapping {
+	mapping := &meta.RESTMapping{Resource: r.GroupVersionResource, GroupVersionKind: r.GroupVersionKind(), Scope: meta.RESTScopeRoot}
+	if r.Namespaced {
+		mapping.Scope = meta.RESTScopeNamespace
+	}
+	return mapping
+}
+
+// Admit makes the checks on a query that had to wait for its kind's scope.
+func (r Resource) Admit(q source.Query) error {
+	switch {
+	case r.Namespaced && q.Namespace == "":
+		return failure.New(failure.InvalidReference,
+			"invalid reference: namespace: %s is namespaced, and neither the reference nor the observer has a namespace", r.Kind)
+	case !r.Namespaced && q.NamespacedOnly:
+		return failure.New(failure.Refused,
+			"reference refused: %s is cluster-scoped, and references may not leave their namespace", r.Kind)
+	}
+	return nil
+}
+
+// ScopeOf returns the narrowest scope that answers an admitted query.
+func (r Resource) ScopeOf(q source.Query) Scope {
+	scope := Scope{Name: q.Name, Selector: q.Selector}
+	if r.Namespaced && q.Namespace != source.AllNamespaces {
+		scope.Namespace = q.Namespace
+	}
+	return scope
+}
+
+// Describe names the objects in a scope, as RBAC rules would.
+func (r Resource) Describe(s Scope) string {
+	text := r.GroupResource().String()
+	switch {
+	case s.Name != "":
+		text += fmt.Sprintf(" %q", s.Name)
+	case s.Selector != "":
+		text += fmt.Sprintf(" matching %q", s.Selector)
+	}
+	switch {
+	case s.Namespace != "":
+		return text + " in namespace " + s.Namespace
+	case r.Namespaced:
+		return text + " in all namespaces"
+	}
+	return text + " at cluster scope"
+}
+
+// Forbidden is the error for a denied verb. The user may be unknown ("").
+func (r Resource) Forbidden(s Scope, verb, user string) error {
+	return failure.New(failure.Forbidden, "cannot %s %s: forbidden; grant get, list and watch on it to %s",
+		verb, r.Describe(s), cmp.Or(user, "the controller's identity"))
+}
+
+// Unavailable is the error for a scope that the server does not serve.
+func (r Resource) Unavailable(s Scope, cause string) error {
+	return failure.New(failure.Unavailable, "cannot read %s: %s", r.Describe(s), cause)
+}
+
+// Unwatchable is the error for a kind that has no watch verb.
+func (r Resource) Unwatchable() error {
+	return failure.New(failure.Unavailable,
+		"cannot watch %s: the server has no watch verb for it; read it with tracker.GetLive", r.GroupResource())
+}
+
+// Missing is the error for an object that does not exist.
+func (r Resource) Missing(namespace, name string) error {
+	return failure.Missing(r.GroupResource(), namespace, name)
+}
+
+// Pending is the error for a query that has no answer yet.
+func Pending(q source.Query) error {
+	if q.Name == "" {
+		return failure.New(failure.Pending, "waiting for the watch on %s to sync", q.Kind.GroupKind())
+	}
+	return failure.New(failure.Pending, "waiting for the watch on %s %q to sync", q.Kind.GroupKind(), q.Name)
+}

@@ -1,0 +1,62 @@
+package kubeapi
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+const (
+	maxErrorBody  = 16 << 10
+	maxErrorText  = 200
+	protobufMagic = "k8s\x00"
+)
+
+// statusOf reads a failed response. Only a Status from the server has
+// Details.Name, which tells a missing object from a missing resource.
+func statusOf(resp *http.Response) *apierrors.StatusError {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody)) // the code is enough to go on
+	status, ok := decodeStatus(body)
+	if !ok {
+		text := strings.TrimSpace(strings.ToValidUTF8(string(body[:min(len(body), maxErrorText)]), ""))
+		status = metav1.Status{Status: metav1.StatusFailure, Message: fmt.Sprintf("the server answered %s: %q", resp.Status, text)}
+	}
+	status.Code = int32(resp.StatusCode) //nolint:gosec // three digits
+	if seconds, err := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 64); err == nil && seconds > 0 {
+		if status.Details == nil {
+			status.Details = &metav1.StatusDetails{}
+		}
+		status.Details.RetryAfterSeconds = int32(min(seconds, math.MaxInt32)) //nolint:gosec // clamped
+	}
+	return &apierrors.StatusError{ErrStatus: status}
+}
+
+func decodeStatus(body []byte) (metav1.Status, bool) {
+	var status metav1.Status
+	if envelope, ok := strings.CutPrefix(string(body), protobufMagic); ok {
+		var unknown runtime.Unknown
+		ok = unknown.Unmarshal([]byte(envelope)) == nil && unknown.Kind == "Status" && status.Unmarshal(unknown.Raw) == nil
+		return status, ok
+	}
+	ok := json.Unmarshal(body, &status) == nil && status.Kind == "Status" && status.Message != ""
+	return status, ok
+}
+
+var deniedUser = regexp.MustCompile(`User "([^"]+)" cannot`)
+
+// DeniedUser returns the identity that a 403 names, or "".
+func DeniedUser(err error) string {
+	if match := deniedUser.FindStringSubmatch(err.Error()); match != nil {
+		return match[1]
+	}
+	return ""
+}

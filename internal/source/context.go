@@ -1,0 +1,45 @@
+package source
+
+import (
+	"context"
+	"errors"
+)
+
+// A Handle holds a Source. duck.InformerFactory is defined as this type, so
+// that other packages of this module reach the Source and users do not.
+type Handle struct{ source Source }
+
+// NewHandle wraps s.
+func NewHandle(s Source) *Handle { return &Handle{source: s} }
+
+// Source returns what h wraps.
+func (h *Handle) Source() Source { return h.source }
+
+// A Provider returns the same Handle on every call. It may build it on the
+// first, from the values of that call's context.
+type Provider func(context.Context) (*Handle, error)
+
+type providerKey struct{}
+
+// With returns a context that holds h.
+func With(ctx context.Context, h *Handle) context.Context {
+	return WithProvider(ctx, func(context.Context) (*Handle, error) { return h, nil })
+}
+
+// WithProvider returns a context whose Handle comes from p.
+func WithProvider(ctx context.Context, p Provider) context.Context {
+	return context.WithValue(ctx, providerKey{}, p)
+}
+
+// Has reports whether ctx holds a Handle, without building it.
+func Has(ctx context.Context) bool { return ctx.Value(providerKey{}) != nil }
+
+// From returns the Handle of ctx.
+func From(ctx context.Context) (*Handle, error) {
+	provide, ok := ctx.Value(providerKey{}).(Provider)
+	if !ok {
+		return nil, errors.New("the context holds no informer factory: start with sharedmain, " +
+			"call duck.WithInformerFactory, or import pkg/duck/fake in a test")
+	}
+	return provide(ctx)
+}

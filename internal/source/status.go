@@ -1,0 +1,36 @@
+package source
+
+import "time"
+
+// A WatchStatus describes one watch. It holds no object contents.
+type WatchStatus struct {
+	// Kind is written as Kind.group, and Version is the one watched.
+	Kind    string `json:"kind"`
+	Version string `json:"version,omitempty"`
+	Shape   string `json:"shape"`
+	// Scope is "name", "namespace" or "cluster". It is empty for a kind that
+	// cannot be watched at all, such as an unknown one.
+	Scope     string `json:"scope,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+	Selector  string `json:"selector,omitempty"`
+	// Registered is set when a registered informer stands in for the watch.
+	Registered bool `json:"registered,omitempty"`
+
+	// State is "Pending", "Live", "Reconnecting" (reads get the last known
+	// values), or the reason of the error that reads get.
+	State string    `json:"state"`
+	Since time.Time `json:"since"`
+	// LastError outlasts the failure that it describes. For a forbidden watch
+	// it names the rights to grant.
+	LastError string `json:"lastError,omitempty"`
+	// Objects counts what is cached, and Dependents the references answered.
+	Objects    int `json:"objects"`
+	Dependents int `json:"dependents"`
+}
+
+// The states of a watch that are not a failure.Reason.
+const (
+	StateLive         = "Live"
+	StateReconnecting = "Reconnecting"
+)

@@ -1,0 +1,87 @@
+package duck
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	"knative.dev/pkg/logging"
+
+	"github.com/duckwatch/duckwatch/internal/engine"
+	"github.com/duckwatch/duckwatch/internal/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// An InformerFactory runs the watches that tracked reads need. It is safe for
+// concurrent use.
+type InformerFactory source.Handle
+
+// NewInformerFactory returns a factory that makes no request until something is
+// read, and stops with ctx. It logs to the logger of ctx, and reports metrics to
+// OpenTelemetry's global provider. It paces its own requests, and ignores the
+// config's QPS and Timeout.
+func NewInformerFactory(ctx context.Context, config *rest.Config, opts ...Option) (*InformerFactory, error) {
+	if config == nil {
+		return nil, errors.New("duck.NewInformerFactory: the REST config is nil")
+	}
+	settings, err := configOf(opts)
+	if err != nil {
+		return nil, err
+	}
+	settings.Logger, settings.Meters = logging.FromContext(ctx), otel.GetMeterProvider()
+	client, err := kubeapi.New(config, settings.StallTimeout)
+	if err != nil {
+		return nil, err
+	}
+	e, err := engine.New(ctx, client, settings)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(ctx, client.Close)
+	return (*InformerFactory)(source.NewHandle(e)), nil
+}
+
+func (f *InformerFactory) source() source.Source { return (*source.Handle)(f).Source() }
+
+// RESTMapping returns the resource and scope of a kind, for writing to it with
+// the dynamic client. An empty version means the preferred one. It waits for
+// discovery only if the kind is not known yet, and fails with ErrUnknownKind or
+// ErrUnavailable.
+func (f *InformerFactory) RESTMapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
+	return f.source().RESTMapping(ctx, kind)
+}
+
+// RegisterInformer serves reads of a kind from an informer that the process
+// already runs, in place of a second watch. The informer must hold all objects
+// of the kind in namespace, or in the cluster if namespace is empty. It serves
+// Track, and reads at the kind's version; give no version for one that holds
+// only metadata, or whose transform drops fields.
+//
+// The factory neither starts nor stops the informer, and cannot see its health:
+// revoked access and outages go unreported. Register it before the first read.
+func (f *InformerFactory) RegisterInformer(kind schema.GroupVersionKind, namespace string, informer cache.SharedInformer) error {
+	switch {
+	case kind.Kind == "":
+		return errors.New("cannot register an informer: the kind is empty")
+	case informer == nil:
+		return errors.New("cannot register an informer: it is nil")
+	}
+	if namespace == source.AllNamespaces {
+		namespace = ""
+	}
+	return f.source().RegisterInformer(kind, namespace, informer)
+}
+
+// A WatchStatus describes one watch: its Kind, Version, Shape, Scope,
+// Namespace, Name and Selector; whether it is a Registered informer; its State,
+// Since when, and LastError; and its numbers of Objects and Dependents. It
+// holds no object contents.
+type WatchStatus = source.WatchStatus
+
+// Watches describes every watch, and every kind that is wanted but cannot be
+// watched.
+func (f *InformerFactory) Watches() []WatchStatus { return f.source().Watches() }

@@ -1,0 +1,107 @@
+package duck
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/duckwatch/duckwatch/internal/engine"
+)
+
+// An Option configures an [InformerFactory].
+type Option func(*options)
+
+type options struct{ engine.Config }
+
+// WithIdleGrace sets how long a watch outlives its last dependent. The default
+// is 30 seconds.
+func WithIdleGrace(d time.Duration) Option {
+	return func(o *options) { o.IdleGrace = d }
+}
+
+// WithAccessRecheck sets the time within which a revoked right is noticed. The
+// server authorizes a watch only when it starts, so each is resumed that often,
+// at the cost of one small request. The default is 60 seconds.
+func WithAccessRecheck(d time.Duration) Option {
+	return func(o *options) { o.AccessRecheck = d }
+}
+
+// WithStalenessBound sets how long reads get the last known value after a watch
+// is found broken, and how long a watch may take to sync. Past it they get
+// ErrUnavailable. The default is 2 minutes.
+func WithStalenessBound(d time.Duration) Option {
+	return func(o *options) { o.StalenessBound = d }
+}
+
+// WithStallTimeout sets how long the server may stay silent while a watch
+// connects or streams its initial state. A GET or LIST may take three times as
+// long. The default is 10 seconds.
+func WithStallTimeout(d time.Duration) Option {
+	return func(o *options) { o.StallTimeout = d }
+}
+
+// A Scope is how much one watch covers.
+type Scope int
+
+// The scopes, narrowest first.
+const (
+	ScopeName      = Scope(engine.RungName)
+	ScopeNamespace = Scope(engine.RungNamespace)
+	ScopeCluster   = Scope(engine.RungCluster)
+)
+
+// WithWidestScope keeps demand from widening watches past a scope. A selector
+// still gets the scope that it names. The default is ScopeCluster.
+func WithWidestScope(s Scope) Option {
+	return func(o *options) { o.WidestRung = engine.Rung(s) }
+}
+
+// WithKindLimit sets how many kinds may be watched at once. A reference to one
+// more gets ErrRefused until there is room. Unknown kinds do not count. The
+// default is 500.
+func WithKindLimit(n int) Option {
+	return func(o *options) { o.KindLimit = n }
+}
+
+// WithWatchLimit sets how many watches may be open at once. A reference that
+// needs one more gets ErrRefused until there is room. Forbidden watches do not
+// count. The default is 5,000.
+func WithWatchLimit(n int) Option {
+	return func(o *options) { o.WatchLimit = n }
+}
+
+func configOf(opts []Option) (engine.Config, error) {
+	o := options{engine.Config{
+		IdleGrace:      30 * time.Second,
+		AccessRecheck:  time.Minute,
+		StalenessBound: 2 * time.Minute,
+		StallTimeout:   10 * time.Second,
+		WidestRung:     engine.RungCluster,
+		KindLimit:      500,
+		WatchLimit:     5000,
+	}}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	errs := []error{
+		positive("WithAccessRecheck", o.AccessRecheck),
+		positive("WithStalenessBound", o.StalenessBound),
+		positive("WithStallTimeout", o.StallTimeout),
+		positive("WithKindLimit", o.KindLimit),
+		positive("WithWatchLimit", o.WatchLimit),
+	}
+	if o.IdleGrace < 0 {
+		errs = append(errs, fmt.Errorf("duck.WithIdleGrace: %v is negative", o.IdleGrace))
+	}
+	if o.WidestRung < engine.RungName || o.WidestRung > engine.RungCluster {
+		errs = append(errs, fmt.Errorf("duck.WithWidestScope: %d is not a scope", o.WidestRung))
+	}
+	return o.Config, errors.Join(errs...)
+}
+
+func positive[N int | time.Duration](option string, n N) error {
+	if n <= 0 {
+		return fmt.Errorf("duck.%s: %v is not positive", option, n)
+	}
+	return nil
+}

@@ -1,0 +1,55 @@
+// Package tracker lets a reconciler read any object of any kind by reference.
+// Reading subscribes: the watch behind the read is started, sized, repaired and
+// stopped for it, and the reconciled object is enqueued when the answer changes.
+//
+// The reconciled object is the observer, one reconcile of it is a pass, and to
+// wake it is to enqueue it. What a read sees of an object is its shape: metadata
+// for [Track], a struct for [Get] and [List], one path for [Field].
+// reconciler.Attach makes each reconcile a pass; without it, call
+// [Tracker.Observe].
+//
+// # Guarantees
+//
+//  1. No lost wake. Once a pass has read or tracked something, a later change to
+//     it wakes the observer at least once: creation, update, deletion,
+//     re-creation, entering or leaving a selector. This holds across relists,
+//     changes of scope and restarts of the API server.
+//  2. No stale answer. Get, List and Field never return what is older than the
+//     change that caused the wake through that reference and shape, nor older
+//     than an earlier read of it. A wake from Track can run ahead of a cache of
+//     your own: read live, or register that informer with the factory.
+//  3. No blocking. Only [GetLive] and [ListLive] wait on the network. A read
+//     whose watch has not synced returns duck.ErrPending, and the observer is
+//     woken when it has, even if it synced empty.
+//  4. No needless wake. A read wakes its observer only when its shape's value
+//     changed. A new resourceVersion alone is no change, though reads return the
+//     newest; a new UID always is. Track wakes on every new resourceVersion.
+//     managedFields are never kept. A read of a synced cache causes no extra pass.
+//  5. Failure is a state of one reference, with a typed error that says what to
+//     do. Every change of state wakes the observer, so it need not poll. One bad
+//     kind, namespace or object harms no other.
+//  6. Nothing outlives its use. A pass that succeeds, or ends on errors of
+//     tracked reads other than duck.ErrPending, replaces the observer's
+//     dependencies with what it read. Any other pass keeps its own reads and
+//     those of the last pass that replaced them. A watch that nobody depends on
+//     stops after the idle grace. References made through Knative's interface
+//     keep its lease and its catch-up wake, and expire by timer.
+//  7. Cost follows the scopes watched, not the size of the cluster. A scope
+//     widens only to bound the number of watches, and equal needs share a watch
+//     across all controllers of the process.
+//
+// # References
+//
+// A kind is identified by its group and name. Track ignores the version. A read
+// uses the version that the reference names, or the preferred one if it names
+// only a group. An empty namespace means the observer's; on a cluster-scoped
+// kind the namespace is ignored.
+//
+// # Errors
+//
+// Return the error of a tracked read from the reconciler, wrapped or not. It is
+// neither logged nor retried, since a wake will follow when it no longer holds.
+// A missing object satisfies apierrors.IsNotFound, and no other error does. The
+// rest match one of [ErrInvalidReference], [ErrFieldMissing] and the errors of
+// package duck, and [Reason] names them for a condition.
+package tracker

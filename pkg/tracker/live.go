@@ -1,0 +1,56 @@
+package tracker
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// GetLive asks the API server for the object, and starts no watch. It is for
+// finalizers, and for kinds that cannot be watched. It needs the right to get.
+//
+// Its errors are those of Get, less duck.ErrPending. No wake follows them, so a
+// reconcile that returns one is retried. It also works outside a pass, with any
+// context that holds an informer factory; there is then no observer to lend its
+// namespace, and no policy.
+func GetLive[T any, R Ref](ctx context.Context, ref R) (*T, error) {
+	values, err := fetch[T](ctx, referenceOf(ref), one)
+	if err != nil {
+		return nil, err
+	}
+	return values[0], nil
+}
+
+// ListLive is to List as GetLive is to Get. It reads in pages, and needs the
+// right to list.
+func ListLive[T any](ctx context.Context, ref Reference) ([]*T, error) {
+	return fetch[T](ctx, referenceOf(ref), many)
+}
+
+func fetch[T any](ctx context.Context, ref reference, want arity) ([]*T, error) {
+	s, err := shape.Struct[T]()
+	if err != nil {
+		return nil, err
+	}
+	rules, observer := &options{}, types.NamespacedName{}
+	if p := passOf(ctx); p != nil {
+		rules, observer = &p.observer.tracker.options, p.observer.key
+	}
+	q, err := rules.admit(observer, ref, want)
+	if err != nil {
+		return nil, err
+	}
+	q.Shape = s
+	handle, err := source.From(ctx)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := handle.Source().Fetch(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	return valuesOf[T](objects)
+}

@@ -1,0 +1,81 @@
+package tracker
+
+import (
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+const defaultReferenceLimit = 10_000
+
+// An Option configures a [Tracker].
+type Option func(*options)
+
+type options struct {
+	policies         []func(Request) error
+	ownNamespaceOnly bool
+	referenceLimit   int
+}
+
+// A Request is a valid reference that an observer is about to follow.
+type Request struct {
+	Observer types.NamespacedName
+	Kind     schema.GroupKind
+	// Namespace is the reference's, else the observer's, or AllNamespaces. The
+	// kind's scope is not known yet, so it is set for a cluster-scoped one too.
+	Namespace string
+	// Name is empty for a selector.
+	Name string
+}
+
+// WithPolicy has allow judge each reference, live reads included, before any
+// request is made for it. An error makes the read fail with duck.ErrRefused,
+// and is quoted in it. Every policy given must allow a reference. A policy must
+// be quick and depend on the Request alone: a change of mind wakes nobody.
+func WithPolicy(allow func(Request) error) Option {
+	return func(o *options) {
+		if allow != nil {
+			o.policies = append(o.policies, allow)
+		}
+	}
+}
+
+// WithOwnNamespaceOnly refuses references that leave the observer's namespace:
+// to another namespace, to all of them, or to a cluster-scoped kind.
+func WithOwnNamespaceOnly() Option {
+	return func(o *options) { o.ownNamespaceOnly = true }
+}
+
+// WithReferenceLimit sets how many distinct references one pass may follow, and
+// how many one observer may lease. Those past it fail with duck.ErrRefused. The
+// default is 10,000.
+func WithReferenceLimit(n int) Option {
+	return func(o *options) { o.referenceLimit = n }
+}
+
+// admit validates a reference and puts it to the policies.
+func (o *options) admit(observer types.NamespacedName, ref reference, want arity) (source.Query, error) {
+	q, err := ref.query(want, observer.Namespace)
+	if err != nil {
+		return q, err
+	}
+	q.NamespacedOnly = o.ownNamespaceOnly
+	if o.ownNamespaceOnly && q.Namespace != observer.Namespace {
+		return q, failure.New(failure.Refused, "reference refused: it is to namespace %q, and may not leave namespace %q",
+			q.Namespace, observer.Namespace)
+	}
+	for _, allow := range o.policies {
+		if err := allow(Request{Observer: observer, Kind: q.Kind.GroupKind(), Namespace: q.Namespace, Name: q.Name}); err != nil {
+			return q, failure.New(failure.Refused, "reference to %s refused: %v", q.Kind.GroupKind(), err)
+		}
+	}
+	return q, nil
+}
+
+func (o *options) overLimit(observer types.NamespacedName) error {
+	return failure.New(failure.Refused,
+		"reference refused: %s would pass the limit of %d references; raise it with tracker.WithReferenceLimit",
+		observer, o.referenceLimit)
+}

@@ -1,0 +1,114 @@
+package tracker
+
+import (
+	"context"
+
+	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// A pass is the context of one reconcile.
+type pass struct {
+	context.Context //nolint:containedctx // it is a context itself
+	observer        *observer
+	// causes is fixed when the pass begins.
+	causes []wake
+
+	// reads and over are guarded by the tracker's mutex.
+	reads int
+	over  bool
+}
+
+type passKey struct{}
+
+func (p *pass) Value(key any) any {
+	if key == (passKey{}) {
+		return p
+	}
+	if value := p.observer.tracker.values.Value(key); value != nil {
+		return value
+	}
+	return p.Context.Value(key)
+}
+
+func passOf(ctx context.Context) *pass {
+	p, _ := ctx.Value(passKey{}).(*pass)
+	return p
+}
+
+// Observe runs reconcile as one pass of the observer key, and returns its error
+// unchanged. The reads made with the context that it is given become the
+// observer's dependencies. That context also holds the informer factory.
+func (t *Tracker) Observe(ctx context.Context, key types.NamespacedName, reconcile func(context.Context) error) error {
+	p := t.begin(ctx, key)
+	complete := false // stays so if reconcile panics
+	defer func() { p.end(complete) }()
+	if len(p.causes) > 0 && t.logger.Level().Enabled(zap.DebugLevel) {
+		t.logger.Debugw("Woken", "observer", key.String(), "causes", causesOf(p.causes))
+	}
+	err := reconcile(p)
+	complete = settled(err)
+	return err
+}
+
+func (t *Tracker) begin(ctx context.Context, key types.NamespacedName) *pass {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	o := t.observer(key)
+	o.passes++
+	p := &pass{Context: ctx, observer: o}
+	if o.extras != nil {
+		p.causes = o.extras.takeFresh()
+	}
+	return p
+}
+
+func (p *pass) end(complete bool) {
+	o := p.observer
+	o.tracker.mu.Lock()
+	defer o.tracker.mu.Unlock()
+	p.over = true
+	o.unsettled = o.unsettled || !complete
+	if o.passes--; o.passes > 0 {
+		return
+	}
+	if o.forgotten {
+		o.forget()
+		return
+	}
+	o.prune(func(d *dependency) {
+		if !o.unsettled {
+			d.kept = d.reading
+		}
+		d.retained, d.reading = d.reading, false
+	})
+	o.unsettled = false
+}
+
+// depend subscribes, so that whatever is read afterwards cannot change unseen.
+func (p *pass) depend(q source.Query) (source.Subscription, error) {
+	o, t := p.observer, p.observer.tracker
+	if t.source == nil {
+		return nil, t.sourceErr
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p.over {
+		return nil, errNoPass
+	}
+	d := o.find(q)
+	if d != nil && d.reading {
+		return d.subscription, nil
+	}
+	if p.reads >= t.referenceLimit {
+		return nil, t.overLimit(o.key)
+	}
+	if d == nil {
+		d = o.add(q)
+	}
+	p.reads++
+	d.reading = true
+	return d.subscription, nil
+}

@@ -1,0 +1,133 @@
+package tracker
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// Track wakes the observer on any change to the object, or to the objects
+// selected, and keeps only their metadata. Within a pass it fails only for an
+// invalid or refused reference; any other trouble wakes the observer when it
+// begins and ends.
+func Track[R Ref](ctx context.Context, ref R) error {
+	subscription, err := subscribe(ctx, referenceOf(ref), oneOrMany, shape.Metadata)
+	if err == nil {
+		err = rejection(subscription)
+	}
+	return failure.Tracked(err)
+}
+
+// rejection returns the subscription's error if it is one that Track reports.
+func rejection(subscription source.Subscription) error {
+	err := subscription.Err()
+	if reason := failure.ReasonOf(err); reason == failure.InvalidReference || reason == failure.Refused {
+		return err
+	}
+	return nil
+}
+
+// Get returns the object as a T, and wakes the observer when that changes. T is
+// any struct that JSON decodes into, with or without ObjectMeta, or
+// unstructured.Unstructured. The result is shared, as a lister's is: do not
+// modify it.
+func Get[T any, R Ref](ctx context.Context, ref R) (*T, error) {
+	s, err := shape.Struct[T]()
+	if err != nil {
+		return nil, failure.Tracked(err)
+	}
+	value, err := read(ctx, referenceOf(ref), s)
+	typed, _ := value.(*T) // nil on error
+	return typed, err
+}
+
+// Field returns what a path matches in the object, and wakes the observer when
+// that changes. The path is the JSONPath of a CRD's printer columns, without
+// recursive descent:
+//
+//	.status.conditions[?(@.type=="Ready")].status
+//
+// No match, or null, is ErrFieldMissing, and several matches give a []any. The
+// types are those of unstructured.Unstructured. The result is shared: do not
+// modify it.
+func Field[R Ref](ctx context.Context, ref R, path string) (any, error) {
+	s, err := shape.Field(path)
+	if err != nil {
+		return nil, failure.Tracked(err)
+	}
+	return read(ctx, referenceOf(ref), s)
+}
+
+// List returns the objects that a selector matches, as Get would, sorted by
+// namespace and name. If some do not fit T, it returns the rest together with a
+// duck.ErrMisfit that names them.
+func List[T any](ctx context.Context, ref Reference) ([]*T, error) {
+	s, err := shape.Struct[T]()
+	if err != nil {
+		return nil, failure.Tracked(err)
+	}
+	subscription, err := subscribe(ctx, referenceOf(ref), many, s)
+	if err != nil {
+		return nil, failure.Tracked(err)
+	}
+	objects, err := subscription.List()
+	if err != nil {
+		return nil, failure.Tracked(err)
+	}
+	values, err := valuesOf[T](objects)
+	return values, failure.Tracked(err)
+}
+
+func subscribe(ctx context.Context, ref reference, want arity, s shape.Shape) (source.Subscription, error) {
+	p := passOf(ctx)
+	if p == nil {
+		return nil, errNoPass
+	}
+	q, err := p.observer.tracker.admit(p.observer.key, ref, want)
+	if err != nil {
+		return nil, err
+	}
+	if q.Shape = s; s == shape.Metadata {
+		q.Kind.Version = ""
+	}
+	return p.depend(q)
+}
+
+func read(ctx context.Context, ref reference, s shape.Shape) (any, error) {
+	subscription, err := subscribe(ctx, ref, one, s)
+	if err != nil {
+		return nil, failure.Tracked(err)
+	}
+	object, err := subscription.Get("", "")
+	if err != nil {
+		return nil, failure.Tracked(err)
+	}
+	return object.Value, failure.Tracked(object.Err)
+}
+
+// maxMisfitsNamed keeps the error short enough for a condition's message.
+const maxMisfitsNamed = 10
+
+func valuesOf[T any](objects []*shape.Object) ([]*T, error) {
+	values := make([]*T, 0, len(objects))
+	var named []string
+	for _, o := range objects {
+		if value, fits := o.Value.(*T); fits {
+			values = append(values, value)
+		} else if len(named) < maxMisfitsNamed {
+			named = append(named, o.Err.Error())
+		}
+	}
+	misfits := len(objects) - len(values)
+	if misfits == 0 {
+		return values, nil
+	}
+	if misfits > len(named) {
+		named = append(named, fmt.Sprintf("and %d more", misfits-len(named)))
+	}
+	return values, failure.New(failure.Misfit, "%s", strings.Join(named, "; "))
+}

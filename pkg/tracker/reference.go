@@ -1,0 +1,173 @@
+package tracker
+
+import (
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	duckv1 "knative.dev/pkg/apis/duck/v1"
+	knativetracker "knative.dev/pkg/tracker"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// A Reference names one object, or selects several by label.
+type Reference = knativetracker.Reference
+
+// AllNamespaces, as the namespace of a Reference with a selector, makes it
+// reach every namespace.
+const AllNamespaces = source.AllNamespaces
+
+// Ref is the types of reference that reads accept. A nil pointer is invalid.
+type Ref interface {
+	corev1.ObjectReference | *corev1.ObjectReference |
+		duckv1.KReference | *duckv1.KReference |
+		Reference | *Reference
+}
+
+// A reference is any Ref, not yet validated.
+type reference struct {
+	Reference
+	// group is a KReference's, which may stand in for the apiVersion.
+	group string
+	isNil bool
+}
+
+func referenceOf[R Ref](ref R) reference {
+	switch r := any(ref).(type) {
+	case Reference:
+		return reference{Reference: r}
+	case corev1.ObjectReference:
+		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}}
+	case duckv1.KReference:
+		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}, group: r.Group}
+	case *Reference:
+		return dereference(r)
+	case *corev1.ObjectReference:
+		return dereference(r)
+	case *duckv1.KReference:
+		return dereference(r)
+	}
+	return reference{isNil: true}
+}
+
+func dereference[R Ref](ref *R) reference {
+	if ref == nil {
+		return reference{isNil: true}
+	}
+	return referenceOf(*ref)
+}
+
+// An arity says how many objects a call is about.
+type arity int
+
+const (
+	oneOrMany arity = iota
+	one
+	many
+)
+
+func invalid(field, format string, args ...any) error {
+	return failure.New(failure.InvalidReference, "invalid reference: %s: %s", field, fmt.Sprintf(format, args...))
+}
+
+// query validates the reference. An empty namespace becomes home, which may be
+// empty too: whether that is wrong depends on the kind.
+func (r reference) query(want arity, home string) (source.Query, error) {
+	if r.isNil {
+		return source.Query{}, failure.New(failure.InvalidReference, "invalid reference: it is nil")
+	}
+	q := source.Query{Namespace: r.Namespace, Name: r.Name}
+	var err error
+	if q.Kind, err = r.kind(); err != nil {
+		return q, err
+	}
+	switch {
+	case r.Namespace == "":
+		q.Namespace = home
+	case r.Namespace == AllNamespaces && r.Selector == nil:
+		return q, invalid("namespace", "only a selector can reach all namespaces")
+	case r.Namespace != AllNamespaces && !isDNSLabel(r.Namespace):
+		return q, invalid("namespace", "%q is not a namespace name", r.Namespace)
+	}
+	q.Selector, err = r.selection(want)
+	return q, err
+}
+
+func (r reference) kind() (schema.GroupVersionKind, error) {
+	kind := schema.GroupVersionKind{Group: r.group, Kind: r.Kind}
+	switch {
+	case r.Kind == "":
+		return kind, invalid("kind", "it is required")
+	case r.APIVersion == "" && r.group == "":
+		return kind, invalid("apiVersion", "it is required")
+	case r.group != "" && !isDNSName(r.group):
+		return kind, invalid("group", "%q is not an API group", r.group)
+	case r.APIVersion == "":
+		return kind, nil
+	}
+	group, version, grouped := strings.Cut(r.APIVersion, "/")
+	if !grouped {
+		group, version = "", r.APIVersion
+	}
+	switch {
+	case grouped && !isDNSName(group) || !isDNSLabel(version):
+		return kind, invalid("apiVersion", "%q is not like \"apps/v1\" or \"v1\"", r.APIVersion)
+	case r.group != "" && r.group != group:
+		return kind, invalid("group", "%q contradicts apiVersion %q", r.group, r.APIVersion)
+	}
+	kind.Group, kind.Version = group, version
+	return kind, nil
+}
+
+// selection checks the name or the selector, and returns the latter's text.
+func (r reference) selection(want arity) (string, error) {
+	switch {
+	case r.Name != "" && r.Selector != nil:
+		return "", invalid("name and selector", "give only one of them")
+	case want == one && r.Selector != nil:
+		return "", invalid("selector", "this call reads one object by name; List reads by selector")
+	case want == many && r.Selector == nil:
+		return "", invalid("selector", "it is required; an empty one selects everything, and Get reads by name")
+	case r.Selector != nil:
+		selector, err := metav1.LabelSelectorAsSelector(r.Selector)
+		if err != nil {
+			return "", invalid("selector", "%v", err)
+		}
+		return selector.String(), nil
+	case r.Name == "":
+		return "", invalid("name", "it is required")
+	}
+	// Some kinds, such as ClusterRole, accept any name that is a path segment.
+	if problems := content.IsPathSegmentName(r.Name); len(problems) > 0 {
+		return "", invalid("name", "%q %s", r.Name, strings.Join(problems, " and "))
+	}
+	return "", nil
+}
+
+// isDNSLabel and isDNSName agree with apimachinery's validation, whose regular
+// expressions would cost more than the rest of a read.
+func isDNSLabel(s string) bool { return len(s) <= content.DNS1123LabelMaxLength && isDNSPart(s) }
+
+func isDNSName(s string) bool {
+	for part := range strings.SplitSeq(s, ".") {
+		if !isDNSPart(part) {
+			return false
+		}
+	}
+	return len(s) <= content.DNS1123SubdomainMaxLength
+}
+
+func isDNSPart(s string) bool {
+	for i := range len(s) {
+		c := s[i]
+		if (c < 'a' || c > 'z') && (c < '0' || c > '9') && (c != '-' || i == 0 || i == len(s)-1) {
+			return false
+		}
+	}
+	return s != ""
+}

@@ -1,0 +1,154 @@
+package memory
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/version"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+
+	"github.com/duckwatch/duckwatch/internal/kinds"
+)
+
+// A Kind is one served version of a kind.
+type Kind struct {
+	schema.GroupVersionKind
+	Resource      string
+	ClusterScoped bool
+}
+
+// A kind is what discovery would say of one group and kind.
+type kind struct {
+	schema.GroupKind
+	versions      []string // the preferred one first
+	resource      string
+	clusterScoped bool
+	// declared is false while the resource and scope are inferred from what
+	// the client holds.
+	declared bool
+}
+
+func guessResource(gvk schema.GroupVersionKind) string {
+	plural, _ := meta.UnsafeGuessKindToResource(gvk)
+	return plural.Resource
+}
+
+// Install serves a version of a kind.
+func (s *Source) Install(k Kind) {
+	s.change(func() {
+		s.removed.Delete(k.GroupKind())
+		s.serve(k, true)
+	})
+}
+
+// Remove stops serving a kind and deletes its objects, as deleting a CRD does.
+// The client's contents do not bring it back.
+func (s *Source) Remove(gk schema.GroupKind) {
+	s.change(func() {
+		if k := s.kinds[gk]; k != nil {
+			for _, v := range k.versions {
+				gvr := schema.GroupVersionResource{Group: gk.Group, Version: v, Resource: k.resource}
+				for _, o := range s.store.list(gvr, gk.WithVersion(v)) {
+					_ = s.store.tracker.Delete(gvr, o.GetNamespace(), o.GetName()) // it was just listed
+				}
+			}
+		}
+		delete(s.kinds, gk)
+		s.removed.Insert(gk)
+	})
+}
+
+// serve adds a version. What is declared wins over what is inferred, and any
+// resource name over a guessed one. Like all below, it needs s.mu.
+func (s *Source) serve(added Kind, declared bool) {
+	gk := added.GroupKind()
+	if s.removed.Has(gk) {
+		return
+	}
+	guessed := guessResource(added.GroupVersionKind)
+	k := s.kinds[gk]
+	if k == nil {
+		k = &kind{GroupKind: gk, resource: guessed}
+		s.kinds[gk] = k
+	}
+	if added.Resource != "" && (declared || !k.declared && added.Resource != guessed) {
+		k.resource = added.Resource
+	}
+	if declared {
+		k.declared, k.clusterScoped = true, added.ClusterScoped
+	}
+	if !slices.Contains(k.versions, added.Version) {
+		k.versions = append(k.versions, added.Version)
+		slices.SortFunc(k.versions, func(a, b string) int { return version.CompareKubeAwareVersionStrings(b, a) })
+	}
+}
+
+// serveScheme serves the kinds of the client's scheme and of the objects that
+// it was made with. Of Kubernetes' own, those not yet stable need an object.
+func (s *Source) serveScheme(client *dynamicfake.FakeDynamicClient) {
+	for _, k := range listedKinds(client) {
+		if !builtIn().groups.Has(k.Group) || len(s.store.list(k.GroupVersion().WithResource(k.Resource), k.GroupVersionKind)) > 0 {
+			s.serve(k, false)
+		}
+	}
+}
+
+// listedKinds reads a private field, because nothing else tells which kinds a
+// fake client was made with, and a reference need not name a version to try.
+// Were the field to go, such kinds would need Install; a test would show it.
+func listedKinds(client *dynamicfake.FakeDynamicClient) []Kind {
+	field := reflect.ValueOf(client).Elem().FieldByName("gvrToListKind")
+	if !field.IsValid() || field.Type() != reflect.TypeFor[map[schema.GroupVersionResource]string]() {
+		return nil
+	}
+	var listed []Kind
+	for gvr, listKind := range field.Seq2() {
+		k := Kind{Resource: gvr.FieldByName("Resource").String()}
+		k.Group, k.Version = gvr.FieldByName("Group").String(), gvr.FieldByName("Version").String()
+		if k.Kind = strings.TrimSuffix(listKind.String(), "List"); k.Kind != "" {
+			listed = append(listed, k)
+		}
+	}
+	return listed
+}
+
+// learn files each object under its kind's resource, and takes the scope of an
+// undeclared kind from its objects.
+func (s *Source) learn() {
+	for _, k := range s.kinds {
+		for _, v := range k.versions {
+			gvk := k.WithVersion(v)
+			s.store.move(gvk, k.resource)
+			if k.declared {
+				continue
+			}
+			if objects := s.store.list(gvk.GroupVersion().WithResource(k.resource), gvk); len(objects) > 0 {
+				k.clusterScoped = !slices.ContainsFunc(objects, hasNamespace)
+			}
+		}
+	}
+}
+
+func (s *Source) newCatalog() *kinds.Catalog {
+	var entries []kinds.Entry
+	for _, k := range s.kinds {
+		for _, v := range k.versions {
+			entries = append(entries, kinds.Entry{Resource: kinds.Resource{
+				GroupVersionResource: schema.GroupVersionResource{Group: k.Group, Version: v, Resource: k.resource},
+				Kind:                 k.Kind, Namespaced: !k.clusterScoped, Watchable: true,
+			}})
+		}
+	}
+	// Stable, so that each kind's preferred version stays first.
+	slices.SortStableFunc(entries, func(a, b kinds.Entry) int {
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Kind, b.Kind))
+	})
+	return kinds.NewCatalog(entries, nil)
+}
+
+func hasNamespace(o *unstructured.Unstructured) bool { return o.GetNamespace() != "" }

@@ -1,0 +1,222 @@
+// Package memory serves queries from the objects of client-go's fake dynamic
+// client. It has no goroutines and no cache: a read looks at the client's store,
+// and a write wakes its subscribers before it returns.
+package memory
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// A Source is an in-memory source.Source.
+type Source struct {
+	// mu guards every field, and those of each subscription. A write takes it
+	// inside the client's lock, so the client is never called under it; its
+	// store has a lock of its own, and may be.
+	mu      sync.Mutex
+	store   *store
+	clients sets.Set[*dynamicfake.FakeDynamicClient] // every one ever followed
+
+	kinds   map[schema.GroupKind]*kind
+	catalog *kinds.Catalog // made from kinds after each change
+	removed sets.Set[schema.GroupKind]
+	faults  map[schema.GroupKind]failure.Reason
+	access  map[schema.GroupKind]*access
+
+	subscriptions []*subscription // oldest first, so that wakes have an order
+	woken         sets.Set[types.NamespacedName]
+}
+
+var _ source.Source = (*Source)(nil)
+
+// New returns a Source that follows client.
+func New(client *dynamicfake.FakeDynamicClient) *Source {
+	s := &Source{
+		clients: sets.New[*dynamicfake.FakeDynamicClient](),
+		kinds:   map[schema.GroupKind]*kind{},
+		removed: sets.New[schema.GroupKind](),
+		faults:  map[schema.GroupKind]failure.Reason{},
+		access:  map[schema.GroupKind]*access{},
+		woken:   sets.New[types.NamespacedName](),
+	}
+	for _, b := range builtIn().stable {
+		s.serve(b, true)
+	}
+	s.Follow(client)
+	return s
+}
+
+// Subscribe is served at once, unless the test has arranged otherwise.
+func (s *Source) Subscribe(q source.Query, subscriber source.Subscriber) source.Subscription {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sub := &subscription{source: s, query: q, subscriber: subscriber, last: s.look(q)}
+	s.subscriptions = append(s.subscriptions, sub)
+	return sub
+}
+
+// Subscribers returns who follows the object in the Metadata shape.
+func (s *Source) Subscribers(gk schema.GroupKind, namespace, name string, objectLabels labels.Set) []source.Subscription {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var found []source.Subscription
+	for _, sub := range s.subscriptions {
+		q := sub.query
+		if q.Shape == shape.Metadata && q.Kind.GroupKind() == gk && matcher(q)(namespace, name, objectLabels) {
+			found = append(found, sub)
+		}
+	}
+	return found
+}
+
+// Fetch answers even for a kind that is held, as a server whose watch is slow
+// to sync does.
+func (s *Source) Fetch(ctx context.Context, q source.Query) ([]*shape.Object, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, failure.New(failure.Unavailable, "cannot read %s: %v", q.Kind.GroupKind(), err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	v := s.read(q, fetchVerb(q))
+	if v.err == nil && q.Name != "" && len(v.objects) == 0 {
+		return nil, v.resource.Missing(v.scope.Namespace, q.Name)
+	}
+	return v.list()
+}
+
+func fetchVerb(q source.Query) string {
+	if q.Name == "" {
+		return "list"
+	}
+	return "get"
+}
+
+// RESTMapping gives the resource under which the client keeps the kind.
+func (s *Source) RESTMapping(_ context.Context, gvk schema.GroupVersionKind) (*meta.RESTMapping, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r, err := s.catalog.Resolve(gvk)
+	if err != nil {
+		return nil, err
+	}
+	return r.RESTMapping(), nil
+}
+
+// RegisterInformer has no watch to save. Objects still come from the client,
+// since informers seldom run in a unit test.
+func (*Source) RegisterInformer(schema.GroupVersionKind, string, cache.SharedInformer) error {
+	return nil
+}
+
+// Watches describes one watch for each distinct query.
+func (s *Source) Watches() []source.WatchStatus {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var watches []source.WatchStatus
+	index := map[source.Query]int{}
+	for _, sub := range s.subscriptions {
+		i, ok := index[sub.query]
+		if !ok {
+			i = len(watches)
+			index[sub.query] = i
+			watches = append(watches, s.look(sub.query).status(sub.query))
+		}
+		watches[i].Dependents++
+	}
+	return watches
+}
+
+// observed is what the tracker's subscribers add to source.Subscriber.
+type observed interface{ Observer() types.NamespacedName }
+
+// Queries returns what an observer is subscribed to, with the version and the
+// namespace that each query comes to.
+func (s *Source) Queries(observer types.NamespacedName) []source.Query {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var queries []source.Query
+	for _, sub := range s.subscriptions {
+		if o, ok := sub.subscriber.(observed); ok && o.Observer() == observer {
+			q := sub.query
+			if k := s.kinds[q.Kind.GroupKind()]; k != nil {
+				q.Kind.Version = cmp.Or(q.Kind.Version, k.versions[0])
+				if k.clusterScoped {
+					q.Namespace = ""
+				}
+			}
+			queries = append(queries, q)
+		}
+	}
+	return queries
+}
+
+// TakeWoken returns, sorted, the observers woken since the last call.
+func (s *Source) TakeWoken() []types.NamespacedName {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var woken []types.NamespacedName
+	woken = append(woken, s.woken.UnsortedList()...)
+	s.woken.Clear()
+	slices.SortFunc(woken, compareNames)
+	return woken
+}
+
+func compareNames(a, b types.NamespacedName) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}
+
+// Sync wakes for what was written to the client's store directly.
+func (s *Source) Sync() { s.change(func() {}) }
+
+// change runs edit under the lock, then wakes whoever can tell the difference.
+func (s *Source) change(edit func()) {
+	for _, w := range s.apply(edit) {
+		w.subscription.subscriber.Wake(w.subscription, w.change)
+	}
+}
+
+type wake struct {
+	subscription *subscription
+	change       source.Change
+}
+
+func (s *Source) apply(edit func()) []wake {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	edit()
+	s.learn()
+	s.catalog = s.newCatalog()
+
+	var wakes []wake
+	views := map[source.Query]view{}
+	for _, sub := range s.subscriptions {
+		current, ok := views[sub.query]
+		if !ok {
+			current = s.look(sub.query)
+			views[sub.query] = current
+		}
+		for _, change := range sub.last.changesTo(current, sub.query.Shape) {
+			wakes = append(wakes, wake{sub, change})
+			if o, ok := sub.subscriber.(observed); ok {
+				s.woken.Insert(o.Observer())
+			}
+		}
+		sub.last = current
+	}
+	return wakes
+}

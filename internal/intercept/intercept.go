@@ -1,0 +1,153 @@
+// Package intercept stands between a controller.Impl and its reconciler.
+// Attach and the child controller share one wrapper for each Impl, so the order
+// in which they are set up does not matter.
+package intercept
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	"knative.dev/pkg/controller"
+	"knative.dev/pkg/leaderelection"
+	"knative.dev/pkg/reconciler"
+)
+
+// A Hook takes part in every reconcile and every change of leadership.
+type Hook interface {
+	// Around runs one reconcile by calling next.
+	Around(ctx context.Context, key types.NamespacedName, next func(context.Context) error) error
+	// Promoted is called once the reconciler leads the bucket, maybe again for
+	// the same one. Unless running is set, a test drives the reconciler by hand
+	// and nothing may happen in the background.
+	Promoted(bucket reconciler.Bucket, running bool)
+	// Demoted is called once the reconciler no longer leads the bucket.
+	Demoted(bucket reconciler.Bucket)
+}
+
+// A Wrapper is an Impl's reconciler with hooks. It is set up before the Impl
+// runs, and is read-only from then on.
+type Wrapper struct {
+	inner   controller.Reconciler
+	objects cache.Store
+	// gated is set when there is an election that inner knows nothing of.
+	// sharedmain refuses such a reconciler, but cannot see it through a wrapper.
+	gated   bool
+	buckets reconciler.LeaderAwareFuncs
+
+	hooks   []Hook // outermost first
+	enqueue func(types.NamespacedName)
+}
+
+// For returns the wrapper of impl, and installs one if it has none. The store
+// holds the objects that impl reconciles.
+func For(ctx context.Context, impl *controller.Impl, objects cache.Store) *Wrapper {
+	if installed, ok := impl.Reconciler.(interface{ wrapper() *Wrapper }); ok {
+		return installed.wrapper()
+	}
+	_, aware := impl.Reconciler.(reconciler.LeaderAware)
+	w := &Wrapper{
+		inner:   impl.Reconciler,
+		objects: objects,
+		gated:   !aware && leaderelection.HasLeaderElection(ctx),
+		enqueue: impl.EnqueueKey,
+	}
+	impl.Reconciler = withWebhook(w)
+	return w
+}
+
+func (w *Wrapper) wrapper() *Wrapper { return w }
+
+// Add runs h inside the hooks that are there.
+func (w *Wrapper) Add(h Hook) { w.hooks = append(w.hooks, h) }
+
+// AddOutermost runs h around all other hooks, and sends their keys to enqueue.
+func (w *Wrapper) AddOutermost(h Hook, enqueue func(types.NamespacedName)) {
+	w.hooks = append([]Hook{h}, w.hooks...)
+	w.enqueue = enqueue
+}
+
+// Enqueue asks for a reconcile.
+func (w *Wrapper) Enqueue(key types.NamespacedName) { w.enqueue(key) }
+
+// IsLeaderFor reports whether this replica leads the key.
+func (w *Wrapper) IsLeaderFor(key types.NamespacedName) bool { return w.buckets.IsLeaderFor(key) }
+
+// Reconcile runs the wrapped reconciler inside the hooks.
+func (w *Wrapper) Reconcile(ctx context.Context, key string) error {
+	name, err := cache.ParseObjectName(key)
+	if err != nil {
+		// What a malformed key means is for the reconciler to say.
+		return w.inner.Reconcile(ctx, key)
+	}
+	if w.gated && !w.IsLeaderFor(name.AsNamespacedName()) {
+		return controller.NewSkipKey(key)
+	}
+	return w.run(ctx, w.hooks, name.AsNamespacedName(), key)
+}
+
+func (w *Wrapper) run(ctx context.Context, hooks []Hook, name types.NamespacedName, key string) error {
+	if len(hooks) == 0 {
+		return w.inner.Reconcile(ctx, key)
+	}
+	return hooks[0].Around(ctx, name, func(ctx context.Context) error {
+		return w.run(ctx, hooks[1:], name, key)
+	})
+}
+
+// Promote tells the reconciler first, so that it does not skip what the hooks
+// enqueue.
+func (w *Wrapper) Promote(bucket reconciler.Bucket, enqueue func(reconciler.Bucket, types.NamespacedName)) error {
+	if err := w.buckets.Promote(bucket, nil); err != nil {
+		return fmt.Errorf("recording the promotion: %w", err)
+	}
+	if inner, ok := w.inner.(reconciler.LeaderAware); ok {
+		if err := inner.Promote(bucket, enqueue); err != nil {
+			return err
+		}
+	} else if w.gated && enqueue != nil {
+		for _, key := range w.objects.ListKeys() {
+			if name, err := cache.ParseObjectName(key); err == nil {
+				enqueue(bucket, name.AsNamespacedName())
+			}
+		}
+	}
+	running := fromElector(enqueue)
+	for _, h := range w.hooks {
+		h.Promoted(bucket, running)
+	}
+	return nil
+}
+
+// Demote gives the bucket up.
+func (w *Wrapper) Demote(bucket reconciler.Bucket) {
+	w.buckets.Demote(bucket)
+	if inner, ok := w.inner.(reconciler.LeaderAware); ok {
+		inner.Demote(bucket)
+	}
+	for _, h := range w.hooks {
+		h.Demoted(bucket)
+	}
+}
+
+// fromElector tells a promotion by a running Impl, which has no other hook on
+// its start, from one by a table test. The unopposed elector passes nil, and
+// the others a function that asks the bucket; a table test's does nothing.
+func fromElector(enqueue func(reconciler.Bucket, types.NamespacedName)) bool {
+	if enqueue == nil {
+		return true
+	}
+	var probe emptyBucket
+	enqueue(&probe, types.NamespacedName{})
+	return probe.asked
+}
+
+type emptyBucket struct{ asked bool }
+
+func (*emptyBucket) Name() string { return "" }
+
+func (b *emptyBucket) Has(types.NamespacedName) bool {
+	b.asked = true
+	return false
+}

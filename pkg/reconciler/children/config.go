@@ -1,0 +1,73 @@
+package children
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// A Config says whose children a [Controller] looks after.
+type Config struct {
+	// Name is a qualified name such as "example.dev/build-pod" that no other
+	// controller uses. It is the key of the children's label, whose value is
+	// "active" or "done", their finalizer, and the key of the annotation that
+	// records a deletion.
+	Name string
+	// Parent is the reconciled kind, and Child the kind that it creates.
+	Parent, Child schema.GroupVersionKind
+}
+
+// An Option configures [New].
+type Option func(*options)
+
+type options struct {
+	workers    int
+	restricted bool
+	namespaces []string
+}
+
+// WithWorkers sets how many children are cleaned up at once. The default is 2.
+// With 0, nothing happens until [Controller.Step] is called.
+func WithWorkers(n int) Option {
+	return func(o *options) { o.workers = n }
+}
+
+// WithNamespaces looks for children in these namespaces only, for a controller
+// that has no rights in the others. The default is the whole cluster.
+func WithNamespaces(namespaces ...string) Option {
+	return func(o *options) {
+		o.restricted = true
+		o.namespaces = slices.Compact(slices.Sorted(slices.Values(slices.Concat(o.namespaces, namespaces))))
+	}
+}
+
+func validate(config Config, o options) error {
+	var errs []error
+	if problems := validation.IsQualifiedName(config.Name); len(problems) > 0 {
+		errs = append(errs, fmt.Errorf("Config.Name %q: %s", config.Name, strings.Join(problems, "; ")))
+	} else if !strings.Contains(config.Name, "/") {
+		errs = append(errs, fmt.Errorf("Config.Name %q needs a domain, as in \"example.dev/%[1]s\"", config.Name))
+	}
+	if config.Parent.Kind == "" || config.Parent.Version == "" {
+		errs = append(errs, errors.New("Config.Parent needs a version and a kind"))
+	}
+	if config.Child.Kind == "" || config.Child.Version == "" {
+		errs = append(errs, errors.New("Config.Child needs a version and a kind"))
+	}
+	if o.workers < 0 {
+		errs = append(errs, fmt.Errorf("WithWorkers(%d): the number is negative", o.workers))
+	}
+	if o.restricted && len(o.namespaces) == 0 {
+		errs = append(errs, errors.New("WithNamespaces needs at least one namespace"))
+	}
+	for _, namespace := range o.namespaces {
+		if problems := validation.IsDNS1123Label(namespace); len(problems) > 0 {
+			errs = append(errs, fmt.Errorf("WithNamespaces(%q): %s", namespace, strings.Join(problems, "; ")))
+		}
+	}
+	return errors.Join(errs...)
+}

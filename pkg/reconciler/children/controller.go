@@ -1,0 +1,203 @@
+package children
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+	events "k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
+	"knative.dev/pkg/controller"
+	"knative.dev/pkg/injection/clients/dynamicclient"
+	"knative.dev/pkg/kmeta"
+	"knative.dev/pkg/logging"
+
+	"github.com/duckwatch/duckwatch/internal/intercept"
+	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/pkg/duck"
+)
+
+// A Controller looks after one kind of child of one kind of parent. T is what
+// the parent sees of a child, and all that is cached of it.
+type Controller[T any] struct{ core *core }
+
+// New returns the child controller of impl, whose objects are in the parents
+// informer. T is a struct that embeds metav1.ObjectMeta, such as corev1.Pod,
+// metav1.PartialObjectMetadata or a duck type.
+//
+// Call New before impl runs, either before or after reconciler.Attach. The
+// context must hold the informer factory, Knative's dynamic client, and an event
+// recorder or Knative's Kubernetes client; sharedmain provides them all. The
+// controller starts when impl first leads, and ends with ctx.
+func New[T any, P interface {
+	*T
+	metav1.Object
+}](ctx context.Context, impl *controller.Impl, parents cache.SharedInformer, config Config, opts ...Option) (*Controller[T], error) {
+	c, err := newCore[T](ctx, impl, parents, config, opts)
+	if err != nil {
+		return nil, fmt.Errorf("cannot look after %s children: %w", config.Child.Kind, err)
+	}
+	return &Controller[T]{core: c}, nil
+}
+
+// core is the part of a Controller that does not depend on T.
+type core struct {
+	ctx        context.Context // the workers' lifetime; they start in a call that has no context
+	config     Config
+	shapes     shapes
+	namespaces []string
+	restricted bool
+	workers    int
+
+	parent   *intercept.Wrapper
+	parents  cache.Store
+	source   source.Source
+	client   dynamic.Interface
+	recorder events.EventRecorder
+	logger   *zap.SugaredLogger
+	queue    workqueue.TypedRateLimitingInterface[task]
+
+	// clusterParent is written before resolved is set.
+	clusterParent, resolved atomic.Bool
+	startWorkers            sync.Once
+
+	// leadership serializes promotions and demotions. It is taken before mu.
+	leadership sync.Mutex
+	buckets    sets.Set[string]
+
+	// mu guards the rest. It is never held over a request or a call to the parent.
+	mu      sync.Mutex
+	watches map[string]*watch // by namespace; empty while no bucket is led
+	cache   *index
+	// requests are those of completed passes that are not yet on the child.
+	requests map[types.NamespacedName]request
+	// strays may have the finalizer and not the label. The value is what was last
+	// seen of each, if anything.
+	strays map[types.NamespacedName]metav1.Object
+	// written are children that a worker has changed, so the cache may be behind.
+	written sets.Set[types.NamespacedName]
+	// locked has a channel for each child that is being read in order to write.
+	locked map[types.NamespacedName]chan struct{}
+	// failing and malformed are what has been reported, so it is reported once.
+	failing   sets.Set[task]
+	malformed map[types.NamespacedName]string
+	// waiting are parents whose List failed. They move to due, to be woken, when
+	// a watch changes state. changed are parents to wake for a child's change, by
+	// the child's namespace.
+	waiting, changed sets.Set[types.NamespacedName]
+	due              []types.NamespacedName
+}
+
+// shapes are what is kept of an object by the watch, a live read and a sweep.
+type shapes struct{ watched, live, swept shape.Shape }
+
+func shapesOf[T any]() (shapes, error) {
+	var s shapes
+	var errs [3]error
+	s.watched, errs[0] = shape.Struct[T]()
+	s.live, errs[1] = shape.Struct[metav1.PartialObjectMetadata]()
+	s.swept, errs[2] = shape.Struct[swept]()
+	return s, errors.Join(errs[:]...)
+}
+
+const (
+	defaultWorkers = 2
+	minBackoff     = 10 * time.Millisecond
+	// recheck bounds the backoff, and is how often a child is looked at when no
+	// event can be counted on.
+	recheck = 30 * time.Second
+)
+
+func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.SharedInformer, config Config, opts []Option) (*core, error) {
+	o := options{workers: defaultWorkers}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	s, err := shapesOf[T]()
+	if err := errors.Join(err, validate(config, o)); err != nil {
+		return nil, err
+	}
+	if !o.restricted {
+		o.namespaces = []string{source.AllNamespaces}
+	}
+	factory, err := duck.GetInformerFactory(ctx)
+	if err != nil {
+		return nil, err
+	}
+	client, ok := ctx.Value(dynamicclient.Key{}).(dynamic.Interface)
+	if !ok {
+		return nil, errors.New("the context holds no dynamic client: start with sharedmain, or store one under dynamicclient.Key")
+	}
+	recorder, err := newRecorder(ctx, config.Name)
+	if err != nil {
+		return nil, err
+	}
+
+	c := &core{
+		ctx: ctx, config: config, shapes: s,
+		namespaces: o.namespaces, restricted: o.restricted, workers: o.workers,
+		parents:  parents.GetStore(),
+		source:   (*source.Handle)(factory).Source(),
+		client:   client,
+		recorder: recorder,
+		logger:   logging.FromContext(ctx).With(zap.String("children", config.Name)),
+		queue: workqueue.NewTypedRateLimitingQueue(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[task](minBackoff, recheck)),
+		buckets: sets.New[string](),
+		locked:  map[types.NamespacedName]chan struct{}{},
+		waiting: sets.New[types.NamespacedName](),
+	}
+	c.reset()
+	context.AfterFunc(ctx, c.stop)
+	if err := errors.Join(c.follow(ctx, parents), c.measure(ctx)); err != nil {
+		return nil, err
+	}
+	c.parent = intercept.For(ctx, impl, c.parents)
+	c.parent.Add(c)
+	return c, nil
+}
+
+// follow watches for parents that go, which no event of their children shows.
+func (c *core) follow(ctx context.Context, parents cache.SharedInformer) error {
+	handler, err := parents.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		UpdateFunc: func(oldItem, newItem any) {
+			old, wasObject := oldItem.(metav1.Object)
+			current, isObject := newItem.(metav1.Object)
+			if wasObject && isObject && stateOf(current, old.GetUID()) != parentPresent {
+				c.parentChanged(old)
+			}
+		},
+		DeleteFunc: func(item any) {
+			if parent, err := kmeta.DeletionHandlingAccessor(item); err == nil {
+				c.mu.Lock()
+				c.waiting.Delete(keyOf(parent))
+				c.mu.Unlock()
+				c.parentChanged(parent)
+			}
+		},
+	})
+	if err != nil {
+		return fmt.Errorf("following the parents: %w", err)
+	}
+	// The only failure is for a handle of another informer.
+	context.AfterFunc(ctx, func() { _ = parents.RemoveEventHandler(handler) })
+	return nil
+}
+
+func keyOf(object metav1.Object) types.NamespacedName {
+	return cache.MetaObjectToName(object).AsNamespacedName()
+}
+
+func (c *core) describe(key types.NamespacedName) string {
+	return fmt.Sprintf("%s %q", c.config.Child.Kind, cache.NamespacedNameAsObjectName(key))
+}

@@ -1,0 +1,104 @@
+package children
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"knative.dev/pkg/reconciler"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// Promoted starts the watches with the first bucket. For each new bucket it looks
+// again at every child, and sweeps.
+func (c *core) Promoted(bucket reconciler.Bucket, running bool) {
+	c.leadership.Lock()
+	defer c.leadership.Unlock()
+	if c.ctx.Err() != nil {
+		return
+	}
+	if running {
+		c.startWorkers.Do(func() {
+			for range c.workers {
+				go c.work()
+			}
+		})
+	}
+	if c.buckets.Has(bucket.Name()) {
+		return
+	}
+	c.buckets.Insert(bucket.Name())
+	c.queue.Add(task{job: jobResolve})
+
+	for _, namespace := range c.namespaces {
+		w, started := c.watchOf(namespace)
+		if !started {
+			w.subscription = c.source.Subscribe(c.query(c.shapes.watched, namespace, "="), w)
+		}
+		w.Wake(w.subscription, source.Change{})
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key := range c.cache.children {
+		c.queue.Add(task{job: jobChild, key: key})
+	}
+}
+
+func (c *core) watchOf(namespace string) (w *watch, started bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if w, started = c.watches[namespace]; !started {
+		pending := failure.New(failure.Pending, "the watch of %s children has not synced yet", c.config.Child.Kind)
+		w = &watch{core: c, namespace: namespace, err: pending}
+		c.watches[namespace] = w
+	}
+	return w, started
+}
+
+// query selects the children whose label is, or is not, "active".
+func (c *core) query(s shape.Shape, namespace, operator string) source.Query {
+	return source.Query{
+		Kind:           c.config.Child,
+		Shape:          s,
+		Namespace:      namespace,
+		Selector:       c.config.Name + operator + labelActive,
+		NamespacedOnly: c.restricted,
+	}
+}
+
+// Demoted ends the watches with the last bucket.
+func (c *core) Demoted(bucket reconciler.Bucket) {
+	c.leadership.Lock()
+	defer c.leadership.Unlock()
+	if c.buckets.Delete(bucket.Name()).Len() == 0 {
+		c.reset()
+	}
+}
+
+func (c *core) stop() {
+	c.queue.ShutDown()
+	c.leadership.Lock()
+	defer c.leadership.Unlock()
+	c.reset()
+}
+
+// reset ends the watches and drops what was learnt from them. The caller holds
+// leadership.
+func (c *core) reset() {
+	c.mu.Lock()
+	watches := c.watches
+	c.watches = map[string]*watch{}
+	c.cache = newIndex(c.config)
+	c.requests = map[types.NamespacedName]request{}
+	c.strays = map[types.NamespacedName]metav1.Object{}
+	c.written = sets.New[types.NamespacedName]()
+	c.failing = sets.New[task]()
+	c.malformed = map[types.NamespacedName]string{}
+	c.changed = sets.New[types.NamespacedName]()
+	c.mu.Unlock()
+	for _, w := range watches {
+		w.subscription.Cancel()
+	}
+}

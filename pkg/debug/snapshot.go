@@ -1,0 +1,173 @@
+package debug
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/tracker"
+)
+
+// An overview is the answer when no observer is named.
+type overview struct {
+	// Totals ignores the search.
+	Totals    totals                 `json:"totals"`
+	Failing   page[duck.WatchStatus] `json:"failing"`
+	Watches   page[duck.WatchStatus] `json:"watches"`
+	Observers page[observerName]     `json:"observers"`
+}
+
+type totals struct {
+	Watches    int `json:"watches"`
+	Failing    int `json:"failing"`
+	Objects    int `json:"objects"`
+	References int `json:"references"`
+	Observers  int `json:"observers"`
+}
+
+type observerName struct {
+	Controller string `json:"controller"`
+	Observer   string `json:"observer"`
+}
+
+// An explanation is the answer for one observer.
+type explanation struct {
+	observerName
+	// Error says that there is no such observer.
+	Error      string                        `json:"error,omitempty"`
+	References page[tracker.ReferenceStatus] `json:"references"`
+	// Wakes has the latest first.
+	Wakes []tracker.Cause `json:"wakes"`
+
+	Picture picture `json:"-"`
+}
+
+// A severity orders states, the worst first, and names their colour.
+type severity int
+
+const (
+	forbidden severity = iota
+	failed
+	waiting
+	healthy
+)
+
+func severityOf(state string) severity {
+	switch state {
+	case string(failure.Forbidden):
+		return forbidden
+	case string(failure.Pending), source.StateReconnecting, string(failure.NotFound), string(failure.FieldMissing):
+		return waiting
+	case source.StateLive:
+		return healthy
+	}
+	return failed
+}
+
+func (h *handler) overview(q query) *overview {
+	var o overview
+	var failing, others []duck.WatchStatus
+	for _, w := range h.watches() {
+		o.Totals.Watches++
+		o.Totals.Objects += w.Objects
+		o.Totals.References += w.Dependents
+		list := &others
+		if severityOf(w.State) <= failed || w.State == source.StateReconnecting {
+			o.Totals.Failing++
+			list = &failing
+		}
+		if q.matches(w.Kind, w.Namespace+"/"+w.Name, w.Selector, w.Shape, w.State) {
+			clipAll(&w.Kind, &w.Version, &w.Namespace, &w.Name, &w.Selector, &w.Shape, &w.LastError)
+			*list = append(*list, w)
+		}
+	}
+	slices.SortFunc(failing, compareWatches)
+	slices.SortFunc(others, compareWatches)
+	o.Failing, o.Watches = pageOf(q, listFailing, failing), pageOf(q, listWatches, others)
+
+	var observers []observerName
+	for _, controller := range slices.Sorted(maps.Keys(h.trackers)) {
+		for _, key := range h.trackers[controller].Observers() {
+			o.Totals.Observers++
+			if name := cache.NamespacedNameAsObjectName(key).String(); q.matches(name, controller) {
+				observers = append(observers, observerName{Controller: controller, Observer: clip(name, maxText)})
+			}
+		}
+	}
+	o.Observers = pageOf(q, listObservers, observers)
+	return &o
+}
+
+func compareWatches(a, b duck.WatchStatus) int {
+	return cmp.Or(
+		cmp.Compare(severityOf(a.State), severityOf(b.State)),
+		cmp.Compare(a.Kind, b.Kind),
+		cmp.Compare(a.Namespace, b.Namespace),
+		cmp.Compare(a.Name, b.Name),
+		cmp.Compare(a.Selector, b.Selector),
+		cmp.Compare(a.Shape, b.Shape),
+		cmp.Compare(a.Version, b.Version),
+	)
+}
+
+func (h *handler) explain(q query) *explanation {
+	key := types.NamespacedName{Name: q.Observer}
+	if namespace, name, ok := strings.Cut(q.Observer, "/"); ok {
+		key = types.NamespacedName{Namespace: namespace, Name: name}
+	}
+	for _, controller := range slices.Sorted(maps.Keys(h.trackers)) {
+		if q.Controller != "" && q.Controller != controller {
+			continue
+		}
+		if found, ok := h.trackers[controller].Explain(key); ok {
+			return newExplanation(q, observerName{Controller: controller, Observer: q.Observer}, found)
+		}
+	}
+	e := newExplanation(q, observerName{Controller: q.Controller, Observer: q.Observer}, tracker.Explanation{})
+	e.Error = "This replica holds no references for it: its last pass read nothing, it was deleted, or another replica leads it."
+	if _, ok := h.trackers[q.Controller]; !ok && q.Controller != "" {
+		e.Error = fmt.Sprintf("There is no such controller; there are %q.", slices.Sorted(maps.Keys(h.trackers)))
+	}
+	return e
+}
+
+func newExplanation(q query, name observerName, found tracker.Explanation) *explanation {
+	wakes := append([]tracker.Cause{}, found.Wakes...)
+	slices.Reverse(wakes)
+	slices.SortStableFunc(wakes, func(a, b tracker.Cause) int { return b.Time.Compare(a.Time) })
+	wakes = wakes[:min(len(wakes), pageSize)]
+	for i := range wakes {
+		clipDependency(&wakes[i].Reference)
+		clipAll(&wakes[i].Namespace, &wakes[i].Name)
+	}
+
+	var references []tracker.ReferenceStatus
+	for _, r := range found.References {
+		if q.matches(r.Kind, r.Namespace+"/"+r.Name, r.Selector, r.Shape, r.State) {
+			clipDependency(&r.Dependency)
+			clipAll(&r.Error)
+			references = append(references, r)
+		}
+	}
+	slices.SortStableFunc(references, func(a, b tracker.ReferenceStatus) int {
+		return cmp.Compare(severityOf(a.State), severityOf(b.State))
+	})
+	return &explanation{
+		observerName: name,
+		References:   pageOf(q, listReferences, references),
+		Wakes:        wakes,
+		Picture:      draw(references, wakes),
+	}
+}
+
+func clipDependency(d *tracker.Dependency) {
+	clipAll(&d.Kind, &d.Namespace, &d.Name, &d.Selector, &d.Shape)
+}

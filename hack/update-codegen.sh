@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Regenerates everything that is derived from pkg/apis. It works on the tree
+# Regenerates everything that is derived from API types. It works on the tree
 # that it lies in, from any directory.
 set -euo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-module=$(GOWORK=off go list -m)
+export GOWORK=off
+module=$(go list -m)
 api=$module/pkg/apis/duckwatch/v1alpha1
 client=$module/pkg/client
 
@@ -32,3 +33,6 @@ go tool injection-gen --go-header-file /dev/null --input-dirs "$api" \
   --output-dir pkg/client/injection --output-package "$client/injection"
 
 go tool controller-gen crd paths="$api" output:crd:dir=config/crd
+
+hack/update-ducks.sh
+examples/knative/generate.sh

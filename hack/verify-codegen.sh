@@ -8,13 +8,13 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 
-cp -R go.mod go.sum cmd config hack internal pkg "$copy"
+cp -R go.mod go.sum cmd config examples hack internal pkg "$copy"
 # All of pkg/client is generated, so a file that does not come back is extra.
 rm -rf "$copy/pkg/client"
-GOWORK=off "$copy/hack/update-codegen.sh"
+"$copy/hack/update-codegen.sh"
 
 drift=0
-for dir in config pkg/apis pkg/client; do
+for dir in config examples pkg/apis pkg/client; do
   diff -ru "$dir" "$copy/$dir" || drift=1
 done
 if ((drift)); then

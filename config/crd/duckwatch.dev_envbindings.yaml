@@ -291,13 +291,12 @@ spec:
                   a workload is patched and stays until none is bound there, so that each
                   can be found again whatever becomes of the spec.
                 items:
-                  description: |-
-                    A SubjectKind is a kind that may have bound workloads. It has no version,
-                    since it must outlast the one that the spec named.
+                  description: A SubjectKind is a kind that may have bound workloads.
                   properties:
-                    group:
-                      description: Group is the API group, and empty for the core
-                        group.
+                    apiVersion:
+                      description: |-
+                        APIVersion is the one that they were patched in. Once it is no longer
+                        served, the group's preferred version stands in.
                       type: string
                     kind:
                       description: Kind is the kind of the workloads.
@@ -307,6 +306,7 @@ spec:
                         for a selector.
                       type: string
                   required:
+                  - apiVersion
                   - kind
                   type: object
                 type: array

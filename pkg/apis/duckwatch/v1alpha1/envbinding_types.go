@@ -149,12 +149,11 @@ type EnvBindingStatus struct {
 	SubjectKinds []SubjectKind `json:"subjectKinds,omitempty"`
 }
 
-// A SubjectKind is a kind that may have bound workloads. It has no version,
-// since it must outlast the one that the spec named.
+// A SubjectKind is a kind that may have bound workloads.
 type SubjectKind struct {
-	// Group is the API group, and empty for the core group.
-	// +optional
-	Group string `json:"group,omitempty"`
+	// APIVersion is the one that they were patched in. Once it is no longer
+	// served, the group's preferred version stands in.
+	APIVersion string `json:"apiVersion"`
 	// Kind is the kind of the workloads.
 	Kind string `json:"kind"`
 	// Name narrows the entry to one workload. It is empty for a selector.

@@ -1,0 +1,17 @@
+// Package envbinding is the controller for EnvBindings: it feeds fields of any
+// resources into any workload's environment, and rolls the workload when they
+// change.
+//
+// The values go into an immutable ConfigMap that is named by their hash, and
+// each container of each subject gets one envFrom entry for it. Three rules
+// make that safe to interrupt at any point:
+//
+//   - A subject is patched only after status.subjectKinds says where to find it,
+//     and only at the resourceVersion that was read.
+//   - The controller knows its own envFrom entries by their name alone.
+//   - A ConfigMap's deletion is first requested only after a live read has shown
+//     that no subject uses it.
+//
+// The package uses only what duckwatch exports, so it also serves as a
+// full-size example.
+package envbinding

@@ -1,0 +1,61 @@
+package envbinding
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
+)
+
+// Everything in this file ends up in clusters. Changing it would strand what is
+// bound, or roll every workload on an upgrade.
+const (
+	// childKey is the label and the finalizer of our ConfigMaps, and the
+	// annotation that records a deletion.
+	childKey = "duckwatch.dev/envbinding"
+	// ownerLabel holds the UID of a ConfigMap's binding.
+	ownerLabel   = "duckwatch.dev/envbinding-uid"
+	fieldManager = "duckwatch-envbinding"
+
+	tagDigits, valueDigits = 8, 10
+)
+
+// naming makes and recognizes the names of one binding's ConfigMaps: the start
+// of the binding's name, a dash, a hash of its whole name, and a hash of its UID
+// and the values.
+//
+// The first hash tells our envFrom entries from those of users and of other
+// bindings, even once their ConfigMap is gone. It leaves the UID out, so that a
+// binding restored from a backup replaces the entries of its predecessor.
+type naming struct {
+	prefix string
+	uid    types.UID
+}
+
+func namingOf(binding *v1alpha1.EnvBinding) naming {
+	const room = validation.DNS1123LabelMaxLength - len("-") - tagDigits - valueDigits
+	stem := strings.TrimRight(binding.Name[:min(len(binding.Name), room)], ".-")
+	tag := sha256.Sum256([]byte(binding.Name))
+	return naming{prefix: stem + "-" + hex.EncodeToString(tag[:])[:tagDigits], uid: binding.UID}
+}
+
+func (n naming) of(values map[string]string) string {
+	content := []byte(n.uid)
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		content = fmt.Appendf(content, "\x00%s=%s", name, values[name]) // no value holds a NUL
+	}
+	sum := sha256.Sum256(content)
+	return n.prefix + hex.EncodeToString(sum[:])[:valueDigits]
+}
+
+func (n naming) owns(configMap string) bool {
+	rest, ok := strings.CutPrefix(configMap, n.prefix)
+	return ok && len(rest) == valueDigits && strings.Trim(rest, "0123456789abcdef") == ""
+}

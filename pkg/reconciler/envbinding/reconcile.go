@@ -1,0 +1,113 @@
+package envbinding
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"knative.dev/pkg/controller"
+	pkgreconciler "knative.dev/pkg/reconciler"
+
+	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
+	"github.com/duckwatch/duckwatch/pkg/client/clientset/versioned"
+	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/podspecable"
+	bindingreconciler "github.com/duckwatch/duckwatch/pkg/client/injection/reconciler/duckwatch/v1alpha1/envbinding"
+	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/reconciler/children"
+)
+
+// binder reconciles EnvBindings. Knative names the leases after this type, so
+// replicas on both sides of a rename would lead at once.
+type binder struct {
+	client     versioned.Interface
+	kube       kubernetes.Interface
+	dynamic    dynamic.Interface
+	workloads  podspecable.Reader
+	configMaps *children.Controller[corev1.ConfigMap]
+}
+
+var (
+	_ bindingreconciler.Interface = (*binder)(nil)
+	_ bindingreconciler.Finalizer = (*binder)(nil)
+)
+
+// A pass is the state of one reconcile.
+type pass struct {
+	*binder
+	// binding gathers the new status, and stored is what the server has.
+	binding, stored *v1alpha1.EnvBinding
+	names           naming
+	selection       selection
+
+	// owned is the binding's ConfigMaps as cached.
+	owned []*corev1.ConfigMap
+	// kept names those that this pass has found in use, or put to use.
+	kept sets.Set[string]
+	// retry is set by a failure whose end no watch would report.
+	retry bool
+}
+
+func (b *binder) begin(binding *v1alpha1.EnvBinding) *pass {
+	return &pass{
+		binder:    b,
+		binding:   binding,
+		stored:    binding.DeepCopy(),
+		names:     namingOf(binding),
+		selection: selectionOf(binding),
+		kept:      sets.New[string](),
+	}
+}
+
+// ReconcileKind makes the subjects, and no other workloads, use the last good
+// values.
+func (b *binder) ReconcileKind(ctx context.Context, binding *v1alpha1.EnvBinding) pkgreconciler.Event {
+	p := b.begin(binding)
+
+	// All reads come first, so that their watches start together.
+	values, unresolved := readValues(ctx, binding)
+	found := p.readSubjects(ctx)
+	var unlisted error
+	p.owned, unlisted = b.configMaps.List(binding)
+
+	reads := errors.Join(slices.Concat(unresolved, []error{found.err, unlisted})...)
+	if errors.Is(reads, duck.ErrPending) {
+		// Acting on part of the picture would flip conditions after a restart.
+		if err := p.reportPending(ctx); err != nil {
+			return err
+		}
+		return reads
+	}
+	if unlisted != nil {
+		if err := p.report(ctx, unresolved, []error{unlisted}); err != nil {
+			return err
+		}
+		return reads
+	}
+
+	if err := p.record(ctx, found); err != nil {
+		return err
+	}
+	unbound := p.bindSubjects(ctx, found, values)
+	unbound = append(unbound, p.unbindFormer(ctx, found)...)
+	if err := p.report(ctx, unresolved, unbound); err != nil {
+		return err
+	}
+	if err := p.retireConfigMaps(ctx); err != nil {
+		return err
+	}
+	if p.retry {
+		return retryLater(binding.Status.GetCondition(v1alpha1.ConditionSubjectBound).LastTransitionTime.Inner.Time)
+	}
+	return nil
+}
+
+// retryLater backs off with the age of a failure. The queue's own backoff grows
+// to a quarter of an hour, which is too long to wait after a right is granted.
+func retryLater(failingSince time.Time) error {
+	return controller.NewRequeueAfter(min(max(time.Since(failingSince)/4, time.Second), 30*time.Second))
+}

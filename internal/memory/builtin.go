@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -19,7 +20,11 @@ type builtInKinds struct {
 // builtIn reads Kubernetes' own kinds off the typed clientset, which spells out
 // what a scheme does not: Pods(namespace) gives a plural and a scope.
 var builtIn = sync.OnceValue(func() builtInKinds {
-	b := builtInKinds{groups: sets.New[string]()}
+	b := builtInKinds{groups: sets.New[string](), stable: []Kind{
+		// These two have clientsets of their own.
+		{GroupVersionKind: schema.FromAPIVersionAndKind("apiextensions.k8s.io/v1", "CustomResourceDefinition"), ClusterScoped: true},
+		{GroupVersionKind: schema.FromAPIVersionAndKind("apiregistration.k8s.io/v1", "APIService"), ClusterScoped: true},
+	}}
 	for group := range reflect.TypeFor[kubernetes.Interface]().Methods() {
 		for getter := range group.Type.Out(0).Methods() {
 			k, ok := kindOf(getter)

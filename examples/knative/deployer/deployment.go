@@ -1,0 +1,44 @@
+package deployer
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apps "k8s.io/client-go/applyconfigurations/apps/v1"
+	core "k8s.io/client-go/applyconfigurations/core/v1"
+	meta "k8s.io/client-go/applyconfigurations/meta/v1"
+
+	"github.com/duckwatch/duckwatch/examples/knative/apis/deploy/v1alpha1"
+	"github.com/duckwatch/duckwatch/pkg/tracker"
+)
+
+// deploy applies d's Deployment, and reports the outcome in d's status.
+func (r *Reconciler) deploy(ctx context.Context, d *v1alpha1.Deployer, image string) error {
+	if image == "" {
+		d.Status.MarkNotReady("Building", "the build has no status.image yet")
+		return nil
+	}
+	// This brings back a Deployment that somebody edits or deletes.
+	err := tracker.Track(ctx, tracker.Reference{APIVersion: "apps/v1", Kind: "Deployment", Name: d.Name})
+	if err == nil {
+		_, err = r.kube.AppsV1().Deployments(d.Namespace).Apply(ctx, deployment(d, image),
+			metav1.ApplyOptions{FieldManager: "deployer", Force: true})
+	}
+	if err != nil {
+		d.Status.MarkNotReady("DeployFailed", err.Error())
+		return err
+	}
+	d.Status.MarkDeployed(image)
+	return nil
+}
+
+func deployment(d *v1alpha1.Deployer, image string) *apps.DeploymentApplyConfiguration {
+	labels := map[string]string{"deploy.example.com/deployer": string(d.UID)}
+	owner := meta.OwnerReference().WithController(true).
+		WithAPIVersion(v1alpha1.SchemeGroupVersion.String()).WithKind("Deployer").WithName(d.Name).WithUID(d.UID)
+	pod := core.PodSpec().WithContainers(core.Container().WithName("app").WithImage(image))
+
+	return apps.Deployment(d.Name, d.Namespace).WithOwnerReferences(owner).WithSpec(apps.DeploymentSpec().
+		WithSelector(meta.LabelSelector().WithMatchLabels(labels)).
+		WithTemplate(core.PodTemplateSpec().WithLabels(labels).WithSpec(pod)))
+}

@@ -1,0 +1,113 @@
+package adoption_test
+
+import (
+	"encoding/json"
+	"sync"
+	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"knative.dev/pkg/apis"
+	duckv1 "knative.dev/pkg/apis/duck/v1"
+	"knative.dev/pkg/injection/sharedmain"
+	"knative.dev/pkg/logging"
+	"knative.dev/pkg/system"
+
+	"github.com/duckwatch/duckwatch/examples/knative/apis/deploy/v1alpha1"
+	"github.com/duckwatch/duckwatch/examples/knative/client/clientset/versioned"
+	"github.com/duckwatch/duckwatch/examples/knative/deployer"
+	"github.com/duckwatch/duckwatch/examples/kubebuilder/follower"
+	"github.com/duckwatch/duckwatch/internal/testenv"
+)
+
+func deploymentRuns(t *testing.T, namespace, want string) {
+	t.Helper()
+	becomes(t, "the Deployment's image", want, func() string {
+		d, err := env.Kube.AppsV1().Deployments(namespace).Get(t.Context(), "web", metav1.GetOptions{})
+		if err != nil {
+			return err.Error()
+		}
+		return d.Spec.Template.Spec.Containers[0].Image
+	})
+}
+
+// sharedmain sets process-wide loggers, so this test runs before the parallel ones.
+func TestKnativeExampleDeploysFromAnyOfThreeBuildKinds(t *testing.T) {
+	namespace := env.Namespace(t)
+	t.Setenv(system.NamespaceEnvKey, namespace)
+	env.InstallCRDFiles(t, "../../../examples/knative/config/crd")
+	quiet, err := logging.NewConfigFromMap(map[string]string{"loglevel.deployer": "error"})
+	must(t, err)
+	ctx := logging.WithConfig(sharedmain.WithHealthProbesDisabled(sharedmain.WithHADisabled(t.Context())), quiet)
+	var wg sync.WaitGroup
+	wg.Go(func() { sharedmain.MainWithConfig(ctx, "deployer", env.Config(), deployer.NewController) })
+	t.Cleanup(wg.Wait)
+
+	group := env.Group()
+	deployers := versioned.NewForConfigOrDie(env.Config()).DeployV1alpha1().Deployers(namespace)
+	web := &v1alpha1.Deployer{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
+	web.Spec.Build = duckv1.KReference{Group: group, Kind: "KanikoBuild", Name: "app"}
+	_, err = deployers.Create(ctx, web, metav1.CreateOptions{})
+	must(t, err)
+	readyBecomes := func(want string) {
+		t.Helper()
+		becomes(t, "Ready", want, func() string {
+			d, err := deployers.Get(ctx, "web", metav1.GetOptions{})
+			must(t, err)
+			if ready := d.Status.GetCondition(apis.ConditionReady); ready != nil {
+				return string(ready.Status) + ready.Reason
+			}
+			return ""
+		})
+	}
+	readyBecomes("FalseUnknownKind")
+
+	own := objects{t, env.Dynamic, testenv.CRD{Group: "deploy.example.com", Kind: "Deployer", Versions: []string{"v1alpha1"}}, namespace}
+	var builds objects
+	for _, kind := range []string{"KanikoBuild", "BuildpackBuild", "KoBuild"} {
+		builds = objects{t, env.Dynamic, env.InstallCRD(t, testenv.CRD{Group: group, Kind: kind}), namespace}
+		own.patch("web", `"spec": {"build": {"kind": "`+kind+`"}}`)
+		readyBecomes("FalseNotFound")
+		builds.create("app", image(kind+":1"))
+		deploymentRuns(t, namespace, kind+":1")
+		builds.patch("app", image(kind+":2"))
+		deploymentRuns(t, namespace, kind+":2")
+		readyBecomes("True")
+	}
+
+	must(t, env.Kube.AppsV1().Deployments(namespace).Delete(ctx, "web", metav1.DeleteOptions{}))
+	deploymentRuns(t, namespace, "KoBuild:2")
+	builds.delete("app")
+	readyBecomes("FalseNotFound")
+}
+
+func TestKubebuilderExampleFollowsAKindInstalledLater(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t, nil)
+	must(t, (&follower.Reconciler{Client: o.GetClient()}).SetupWithManager(o.Manager))
+	o.start()
+
+	namespace := o.parents.namespace
+	builds := objects{t, env.Dynamic, testenv.CRD{Group: env.Group(), Kind: "KanikoBuild"}, namespace}
+	ref, err := json.Marshal(builds.ref("app"))
+	must(t, err)
+	labels := map[string]string{"app": "web"}
+	_, err = env.Kube.AppsV1().Deployments(namespace).Create(t.Context(), &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Name: "web", Annotations: map[string]string{follower.Annotation: string(ref)}},
+		Spec: appsv1.DeploymentSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: labels},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: labels},
+				Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app:0"}}},
+			},
+		},
+	}, metav1.CreateOptions{})
+	must(t, err)
+
+	env.InstallCRD(t, builds.crd)
+	builds.create("app", image("app:1"))
+	deploymentRuns(t, namespace, "app:1")
+	builds.patch("app", image("app:2"))
+	deploymentRuns(t, namespace, "app:2")
+}

@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
+	"knative.dev/pkg/configmap"
+	"knative.dev/pkg/controller"
 	"knative.dev/pkg/injection/sharedmain"
 	"sigs.k8s.io/yaml"
 
@@ -96,12 +98,19 @@ func TestDeployerFollowsABuildOnARealServer(t *testing.T) {
 	apply("deployers", web)
 
 	t.Setenv("SYSTEM_NAMESPACE", "default")
+	// Clients read the loggers that sharedmain sets before it calls a constructor.
+	constructed := make(chan struct{})
+	construct := func(ctx context.Context, w configmap.Watcher) *controller.Impl {
+		defer close(constructed)
+		return deployer.NewController(ctx, w)
+	}
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		ctx := sharedmain.WithHealthProbesDisabled(sharedmain.WithHADisabled(t.Context()))
-		sharedmain.MainWithConfig(ctx, "deployer", config, deployer.NewController)
+		sharedmain.MainWithConfig(ctx, "deployer", config, construct)
 	})
 	t.Cleanup(wg.Wait)
+	<-constructed
 
 	apply("customresourcedefinitions", buildCRD)
 	for _, image := range []string{"app:1", "app:2"} {

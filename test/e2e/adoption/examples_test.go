@@ -1,6 +1,7 @@
 package adoption_test
 
 import (
+	"context"
 	"encoding/json"
 	"sync"
 	"testing"
@@ -10,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/apis"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
+	"knative.dev/pkg/configmap"
+	"knative.dev/pkg/controller"
 	"knative.dev/pkg/injection/sharedmain"
 	"knative.dev/pkg/logging"
 	"knative.dev/pkg/system"
@@ -40,9 +43,16 @@ func TestKnativeExampleDeploysFromAnyOfThreeBuildKinds(t *testing.T) {
 	quiet, err := logging.NewConfigFromMap(map[string]string{"loglevel.deployer": "error"})
 	must(t, err)
 	ctx := logging.WithConfig(sharedmain.WithHealthProbesDisabled(sharedmain.WithHADisabled(t.Context())), quiet)
+	// Clients read the loggers that sharedmain sets before it calls a constructor.
+	constructed := make(chan struct{})
+	construct := func(ctx context.Context, w configmap.Watcher) *controller.Impl {
+		defer close(constructed)
+		return deployer.NewController(ctx, w)
+	}
 	var wg sync.WaitGroup
-	wg.Go(func() { sharedmain.MainWithConfig(ctx, "deployer", env.Config(), deployer.NewController) })
+	wg.Go(func() { sharedmain.MainWithConfig(ctx, "deployer", env.Config(), construct) })
 	t.Cleanup(wg.Wait)
+	<-constructed
 
 	group := env.Group()
 	deployers := versioned.NewForConfigOrDie(env.Config()).DeployV1alpha1().Deployers(namespace)

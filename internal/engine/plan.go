@@ -89,7 +89,10 @@ func (f *family) measure() {
 		case s.informer != nil:
 		case s.busy || s.selectors[""] != nil:
 			needed++
-			held += 1 + len(s.narrow)
+			held++
+			if !s.watch.denied() { // else the cluster would be denied too
+				held += len(s.narrow)
+			}
 		default:
 			needed += s.size()
 			held += s.size()

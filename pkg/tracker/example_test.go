@@ -1,0 +1,103 @@
+package tracker_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/duck/fake"
+	"github.com/duckwatch/duckwatch/pkg/tracker"
+)
+
+// A read that fails subscribes too, so the observer is woken when the object
+// appears. reconciler.Attach makes the calls to New and Observe for you.
+func Example() {
+	ctx, _ := fake.With(context.Background())
+	t := tracker.New(ctx, func(key types.NamespacedName) { fmt.Println("wake", key) })
+	key := types.NamespacedName{Namespace: "shop", Name: "web"}
+	ref := tracker.Reference{APIVersion: "v1", Kind: "ConfigMap", Name: "theme"}
+
+	reconcile := func(ctx context.Context) error {
+		colour, err := tracker.Field(ctx, ref, ".data.colour")
+		if err != nil {
+			return err
+		}
+		fmt.Println("colour is", colour)
+		return nil
+	}
+
+	fmt.Println(t.Observe(ctx, key, reconcile))
+	put(ctx, "theme", map[string]any{"colour": "teal"})
+	fmt.Println(t.Observe(ctx, key, reconcile))
+	// Output:
+	// configmaps "theme" not found in namespace shop
+	// wake shop/web
+	// colour is teal
+	// <nil>
+}
+
+// A struct names the fields that matter. Only they are cached, and only a change
+// to them wakes the observer.
+func ExampleList() {
+	ctx, _ := fake.With(context.Background())
+	put(ctx, "day", map[string]any{"colour": "white"})
+	put(ctx, "night", map[string]any{"colour": "black"})
+
+	type theme struct {
+		Data struct {
+			Colour string `json:"colour"`
+		} `json:"data"`
+	}
+	err := tracker.New(ctx, ignore).Observe(ctx, web, func(ctx context.Context) error {
+		themes, err := tracker.List[theme](ctx, tracker.Reference{
+			APIVersion: "v1", Kind: "ConfigMap",
+			Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "web"}},
+		})
+		for _, t := range themes {
+			fmt.Println(t.Data.Colour)
+		}
+		return err
+	})
+	fmt.Println(err)
+	// Output:
+	// white
+	// black
+	// <nil>
+}
+
+// ErrPending says nothing about the object, so it leaves the condition alone.
+func ExampleReason() {
+	ctx, cluster := fake.With(context.Background())
+	cluster.Revoke(secrets, "shop")
+	ref := secret("token")
+	markNotReady := func(reason, _ string) { fmt.Println("Ready=False:", reason) }
+
+	_ = tracker.New(ctx, ignore).Observe(ctx, web, func(ctx context.Context) error {
+		token, err := tracker.Get[settings](ctx, ref)
+		if err != nil {
+			if !errors.Is(err, duck.ErrPending) { // a restart must not flip Ready
+				markNotReady(tracker.Reason(err), err.Error())
+			}
+			return err // the observer is woken when the answer changes
+		}
+		fmt.Println(len(token.Data), "keys")
+		return nil
+	})
+	// Output: Ready=False: Forbidden
+}
+
+func ExampleWithPolicy() {
+	ctx, _ := fake.With(context.Background())
+	t := tracker.New(ctx, ignore, tracker.WithPolicy(func(r tracker.Request) error {
+		if r.Kind.Group == "" && r.Kind.Kind == "Secret" {
+			return errors.New("tenants may not read Secrets")
+		}
+		return nil
+	}))
+	fmt.Println(t.Observe(ctx, web, func(ctx context.Context) error { return tracker.Track(ctx, secret("token")) }))
+	// Output: reference to Secret refused: tenants may not read Secrets
+}

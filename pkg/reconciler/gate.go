@@ -22,6 +22,9 @@ func (s side) other() side { return 1 - s }
 // to one pass at a time. Either side may use every slot that the other does not
 // want; when both want them, they get half each.
 type gate struct {
+	// queued reports whether a side has keys that no worker has taken yet.
+	queued func(side) bool
+
 	mu sync.Mutex
 	// slots is never less than the number of ordinary callers, so the gate costs
 	// nothing while there is no deletion, however many workers the Impl was given.
@@ -82,6 +85,11 @@ func (g *gate) dispatch() {
 }
 
 func (g *gate) admitOne(s side) bool {
+	// A side with a backlog has no waiter while its workers fetch their next keys.
+	// Slow passes of the other must not take the last slot in that instant.
+	if g.slots > 1 && g.running[s] == g.slots-1 && g.queued(s.other()) {
+		return false
+	}
 	i := slices.IndexFunc(g.waiting[s], func(w waiter) bool { return !g.busy.Has(w.key) })
 	if i < 0 {
 		return false

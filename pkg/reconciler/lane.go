@@ -28,7 +28,17 @@ type lane struct {
 }
 
 func newLane(ctx context.Context, parent *controller.Impl) *lane {
-	return &lane{ctx: ctx, parent: parent, stopped: make(chan struct{})}
+	l := &lane{ctx: ctx, parent: parent, stopped: make(chan struct{})}
+	l.gate.queued = l.queued
+	return l
+}
+
+func (l *lane) queued(s side) bool {
+	impl := l.parent
+	if s == deletion {
+		impl = l.impl.Load()
+	}
+	return impl != nil && impl.WorkQueue().Len() > 0
 }
 
 func (l *lane) start() {

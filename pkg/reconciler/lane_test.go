@@ -70,7 +70,8 @@ func TestHungFinalizersLeaveOrdinaryKeysTheirShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, func(_ context.Context, name string) error {
 			if strings.HasPrefix(name, "slow") {
-				time.Sleep(time.Hour)
+				<-t.Context().Done()
+				return nil
 			}
 			time.Sleep(time.Millisecond)
 			return nil
@@ -79,6 +80,7 @@ func TestHungFinalizersLeaveOrdinaryKeysTheirShare(t *testing.T) {
 		r.putMany("quick", 100, live)
 		synctest.Wait()
 		r.putMany("slow", 10, terminating)
+		t.Cleanup(func() { time.Sleep(time.Second) }) // an Impl polls its queue as it stops
 		r.wantWithin(102, "quick", 100)
 	})
 }

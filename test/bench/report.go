@@ -1,0 +1,259 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// A comparison sets one figure of ours against a peer's.
+type comparison struct {
+	title, work string
+	us, peer    string
+	metric      metric
+	// target is the least that the peer's figure over ours should be.
+	target float64
+}
+
+func comparisons(s size) []comparison {
+	var all []comparison
+	type goal struct {
+		metric metric
+		target float64
+	}
+	add := func(title, work, us, peer string, goals ...goal) {
+		for _, g := range goals {
+			all = append(all, comparison{title, work, us, peer, g.metric, g.target})
+		}
+	}
+	n := count(int(s))
+	add("Read 10 pods by name as a duck type", "names", ours, knative, goal{elapsed, 100}, goal{kept, 100})
+	add("Track "+n+" pods, metadata only", "track", ours, metadatas, goal{kept, 4}, goal{peak, 3}, goal{cpu, 1})
+	add("List "+n+" custom objects as a small struct", "list", oursSmall, knative, goal{cpu, 8}, goal{peak, 25}, goal{kept, 3})
+	add("The same as AddressableType", "list", ours, knative, goal{cpu, 5}, goal{peak, 8})
+	add("One event among "+count(s.of(10_000))+" selectors", "selectors", ours, knative, goal{perEvent, 200})
+	add(count(s.of(100_000))+" exact references", "exact", ours, knative, goal{perRef, 2}, goal{perEvent, 1}, goal{perTrack, 1}, goal{perForget, 1000})
+	add(count(s.of(10_000))+" writes to unread fields", "unread", ours, knative, goal{wakes, none})
+	add("Write to reconcile, 200 a second", "latency", ours, bareWatch, goal{p50, 1 / 1.2}, goal{p99, 1 / 1.2})
+	return all
+}
+
+// none as a target says that our figure should be zero.
+const none = 0
+
+func (r results) figure(work, contender string, m metric) (float64, bool) {
+	v, ok := r[work].Medians[contender][m]
+	return v, ok
+}
+
+func (c comparison) figures(r results) (us, peer float64, ok bool) {
+	us, haveUs := r.figure(c.work, c.us, c.metric)
+	peer, havePeer := r.figure(c.work, c.peer, c.metric)
+	return us, peer, haveUs && havePeer
+}
+
+func (c comparison) met(us, peer float64) bool {
+	if c.target == none {
+		return us == 0
+	}
+	return peer >= c.target*us
+}
+
+// ratio says how our figure stands to a peer's.
+func ratio(us, peer float64) string {
+	switch {
+	case us == 0 || peer == 0:
+		return ""
+	case round(max(us, peer)/min(us, peer)) == "1.0":
+		return "the same"
+	case us > peer:
+		return round(us/peer) + "× more"
+	}
+	return round(peer/us) + "× less"
+}
+
+func verdict(met bool) string {
+	if met {
+		return "met"
+	}
+	return "**missed**"
+}
+
+// A section is a part of the page that is made from the figures.
+type section struct{ name, text string }
+
+func sections(r results, s size) []section {
+	return []section{
+		{"targets", targetTable(r, s)},
+		{"losses", lossTable(r, s)},
+		{"reads", readTable(r, s)},
+		{"cost", costTable(r, s)},
+		{"thresholds", thresholds(r, s)},
+		{"start", startTable(r, s)},
+		{"scale", scaleTable(r, s)},
+		{"machine", machines(r)},
+	}
+}
+
+func targetTable(r results, s size) string {
+	var rows [][]string
+	var previous string
+	for _, c := range comparisons(s) {
+		us, peer, ok := c.figures(r)
+		if !ok {
+			continue
+		}
+		target := strings.TrimSuffix(round(c.target), ".0") + "× less"
+		switch {
+		case c.target == none:
+			target = "none"
+		case c.target == 1:
+			target = "no more"
+		case c.target < 1:
+			target = "within " + round(1/c.target) + "×"
+		}
+		row := []string{c.title, c.peer, string(c.metric), c.metric.format(peer), c.metric.format(us), ratio(us, peer), target + ": " + verdict(c.met(us, peer))}
+		if c.title == previous {
+			row[0], row[1] = "", ""
+		}
+		rows, previous = append(rows, row), c.title
+	}
+	return table([]string{"Work", "Peer", "Figure", "The peer", "duckwatch", "Ratio", "Target"}, rows)
+}
+
+// titles names the works that have peers, in the order of the page.
+func titles(s size) [][2]string {
+	n, scaled := count(int(s)), count(scaleFactor*int(s))
+	return [][2]string{
+		{"names", "10 pods by name"},
+		{"list", "List " + n + " custom objects"},
+		{"track", "Track " + n + " pods"},
+		{"track-paged", "Track " + n + " pods, paged"},
+		{"scale", "Track " + scaled + " pods"},
+		{"scale-paged", "Track " + scaled + " pods, paged"},
+		{"selectors", count(s.of(10_000)) + " selectors"},
+		{"exact", count(s.of(100_000)) + " exact references"},
+		{"latency", "Write to reconcile"},
+	}
+}
+
+// lossTable lists every figure in which any peer is ahead by more than noise.
+func lossTable(r results, s size) string {
+	const noise = 1.1
+	var rows [][]string
+	for _, title := range titles(s) {
+		medians := r[title[0]].Medians
+		for _, name := range slices.Sorted(maps.Keys(medians)) {
+			for _, m := range slices.Sorted(maps.Keys(medians[ours])) {
+				if us, peer := medians[ours][m], medians[name][m]; !strings.HasPrefix(name, ours) && us > noise*peer {
+					rows = append(rows, []string{title[1], name, string(m), m.format(peer), m.format(us), ratio(us, peer)})
+				}
+			}
+		}
+	}
+	return table([]string{"Work", "Peer", "Figure", "The peer", "duckwatch", "Ratio"}, rows)
+}
+
+// A grid is a table with a row for each contender and a column for each metric.
+type grid struct {
+	metrics []metric
+	rows    [][]string
+}
+
+func (g *grid) add(r results, work, title string, contenders ...string) {
+	for _, name := range contenders {
+		if f, ok := r[work].Medians[name]; ok {
+			row := []string{title, name}
+			for _, m := range g.metrics {
+				row = append(row, m.format(f[m]))
+			}
+			g.rows, title = append(g.rows, row), ""
+		}
+	}
+}
+
+func (g *grid) table(subject string) string {
+	heading := []string{subject, "Contender"}
+	for _, m := range g.metrics {
+		heading = append(heading, string(m))
+	}
+	return table(heading, g.rows)
+}
+
+func readTable(r results, s size) string {
+	g := grid{metrics: []metric{elapsed, cpu, kept, peak, resident, serverCPU, received}}
+	for _, title := range titles(s) {
+		if _, metered := r.figure(title[0], ours, elapsed); metered {
+			g.add(r, title[0], title[1], oursSmall, ours, knative, dynamics, metadatas)
+		}
+	}
+	return g.table("Work")
+}
+
+func costTable(r results, s size) string {
+	g := grid{metrics: []metric{requests, watches, received, serverCPU, elapsed, kept}}
+	for _, references := range curvePoints {
+		g.add(r, costName(references, packed), count(references), byName, byNS, ours)
+	}
+	g.add(r, costName(100, spread), "100, spread", byName, byNS, ours)
+	g.add(r, "namespace", fmt.Sprintf("one namespace of %d", s/namespaces), ours)
+	return g.table("References")
+}
+
+// thresholds works out where a wider watch starts to cost the server less.
+func thresholds(r results, s size) string {
+	hundred, haveNames := r.figure(costName(100, packed), byName, serverCPU)
+	base, haveBase := r.figure(costName(1, packed), byName, serverCPU)
+	cluster, haveCluster := r.figure("start", ours, serverCPU)
+	if !haveNames || !haveBase || !haveCluster || hundred <= base {
+		return ""
+	}
+	name, pod := (hundred-base)/99, (cluster-base)/float64(s)
+	return fmt.Sprintf("Starting a watch on one name costs the server %s of CPU, and each pod of a wide watch costs %s.\n"+
+		"So one name costs as much as %s pods, 16 names as much as %s, and 64 as much as %s.\n",
+		formatSeconds(name), formatSeconds(pod), round(name/pod), round(16*name/pod), round(64*name/pod))
+}
+
+func startTable(r results, s size) string {
+	g := grid{metrics: []metric{passes, requests, watches, elapsed, cpu, kept, serverCPU}}
+	g.add(r, "start", count(int(s)/2), ours)
+	return g.table("Observers")
+}
+
+func scaleTable(r results, s size) string {
+	const residentLimit = 256 << 20
+	var rows [][]string
+	for _, mode := range [][2]string{{"", "streamed"}, {"-paged", "paged"}} {
+		for _, m := range []metric{elapsed, cpu, kept, peak, resident} {
+			small, haveSmall := r.figure("track"+mode[0], ours, m)
+			large, haveLarge := r.figure("scale"+mode[0], ours, m)
+			target := fmt.Sprintf("at most %d×: %s", scaleFactor, verdict(large <= scaleFactor*small))
+			if m == resident {
+				target = "under " + formatBytes(residentLimit) + ": " + verdict(large < residentLimit)
+			}
+			if haveSmall && haveLarge {
+				rows, mode[1] = append(rows, []string{mode[1], string(m), m.format(small), m.format(large), round(large/small) + "×", target}), ""
+			}
+		}
+	}
+	return table([]string{"Initial state", "Figure", count(int(s)) + " pods", count(scaleFactor*int(s)) + " pods", "Growth", "Target"}, rows)
+}
+
+// machines names the works only if they were not all measured alike.
+func machines(r results) string {
+	works := map[string][]string{}
+	for _, name := range slices.Sorted(maps.Keys(r)) {
+		how := fmt.Sprintf("Medians of %d runs on %s", r[name].Runs, r[name].Machine)
+		works[how] = append(works[how], name)
+	}
+	var text strings.Builder
+	for _, how := range slices.Sorted(maps.Keys(works)) {
+		text.WriteString(how)
+		if len(works) > 1 {
+			text.WriteString(": " + strings.Join(works[how], ", "))
+		}
+		text.WriteString(".\n")
+	}
+	return text.String()
+}

@@ -1,100 +1,88 @@
 // Command controller runs the EnvBinding controller.
 //
-// It takes sharedmain's flags and a few of its own: see -help. With -kubeconfig
-// it needs no environment variable and no ConfigMap.
+// It takes sharedmain's flags, variables and ConfigMaps, and a few flags of its
+// own: see -help. With -kubeconfig it needs nothing else.
 package main
 
 import (
 	"context"
 	"errors"
-	"flag"
+	"fmt"
 	"log"
-	"os"
 	"time"
 
+	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
-	"knative.dev/pkg/configmap"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+	kubeclient "knative.dev/pkg/client/injection/kube/client"
 	"knative.dev/pkg/controller"
+	"knative.dev/pkg/injection"
 	"knative.dev/pkg/injection/sharedmain"
+	"knative.dev/pkg/leaderelection"
 	"knative.dev/pkg/logging"
+	profiling "knative.dev/pkg/observability/runtime/k8s"
 	"knative.dev/pkg/signals"
-	"knative.dev/pkg/system"
 
 	"github.com/duckwatch/duckwatch/pkg/duck"
 	"github.com/duckwatch/duckwatch/pkg/reconciler/envbinding"
 )
 
-// defaults are for the variables that sharedmain reads. It has no namespace of
-// its own, and its 5 requests a second bind about one workload.
-var defaults = map[string]string{
-	system.NamespaceEnvKey:     "duckwatch-system",
-	"KUBE_API_QPS":             "100",
-	"KUBE_API_BURST":           "200",
-	"K_THREADS_PER_CONTROLLER": "8",
-}
-
-type settings struct {
-	debugAddress, healthAddress string
-	factory                     []duck.Option
-}
+// component is part of the leases' names, so it must not change.
+const component = "duckwatch"
 
 func main() {
-	for name, value := range defaults {
-		if os.Getenv(name) == "" {
-			if err := os.Setenv(name, value); err != nil {
-				log.Fatal(err)
-			}
-		}
+	s, err := parseSettings()
+	if err == nil {
+		err = run(signals.NewContext(), s)
 	}
-
-	var s settings
-	flag.StringVar(&s.debugAddress, "debug-address", "",
-		"Serve the debug page on this `host:port`. It has no authentication, so use loopback. Off by default.")
-	flag.StringVar(&s.healthAddress, "health-address", "",
-		"Serve /health and /readiness on this `host:port`. Off by default.")
-	flag.Func("idle-grace", "Stop a watch that has had no dependents for this `duration`. (default 30s)",
-		s.duration(duck.WithIdleGrace))
-	flag.Func("access-recheck", "Notice a revoked right within this `duration`. (default 1m)",
-		s.duration(duck.WithAccessRecheck))
-
-	// sharedmain parses the flags. Its probes are on a fixed port of every
-	// interface, which two controllers on one machine cannot share.
-	sharedmain.MainWithContext(sharedmain.WithHealthProbesDisabled(signals.NewContext()), "duckwatch", s.newController)
-}
-
-// duration returns the parser of a flag that sets an option of the factory.
-func (s *settings) duration(option func(time.Duration) duck.Option) func(string) error {
-	return func(text string) error {
-		d, err := time.ParseDuration(text)
-		if err != nil || d <= 0 {
-			return errors.New("must be a positive duration, such as 30s")
-		}
-		s.factory = append(s.factory, option(d))
-		return nil
+	if err != nil {
+		log.Fatal(err)
 	}
 }
 
-func (s *settings) newController(ctx context.Context, watcher configmap.Watcher) *controller.Impl {
-	logger := logging.FromContext(ctx)
-	if flag.NArg() > 0 {
-		logger.Fatalf("Unexpected argument %q: the controller takes only flags", flag.Arg(0))
-	}
-	ctx = duck.WithOptions(ctx, s.factory...)
-	impl := envbinding.NewController(ctx, watcher)
+// run takes sharedmain's steps one by one. sharedmain.Main would also listen on
+// every interface, on fixed ports that two controllers cannot share, and its
+// profiling port cannot be turned off.
+func run(ctx context.Context, s *settings) error {
+	ctx, startInformers := injection.EnableInjectionOrDie(duck.WithOptions(ctx, s.factory...), s.client)
 
-	if s.healthAddress != "" {
-		if err := serve(ctx, "health", s.healthAddress, healthHandler(ctx)); err != nil {
-			logger.Fatalw("Cannot serve on -health-address", zap.Error(err))
-		}
-	}
-	if s.debugAddress != "" {
-		handler, err := debugHandler(ctx, impl)
-		if err == nil {
-			err = serve(ctx, "debug", s.debugAddress, handler)
-		}
+	logger, level := sharedmain.SetupLoggerOrDie(ctx, component)
+	defer func() { _ = logger.Sync() }() // a terminal cannot be synced
+	ctx = logging.WithLogger(ctx, logger)
+	klog.SetLogger(zapr.NewLogger(logger.Desugar()))
+	rest.SetDefaultWarningHandler(&logging.WarningHandler{Logger: logger})
+	sharedmain.CheckK8sClientMinimumVersionOrDie(ctx, logger)
+
+	if !s.disableHA {
+		election, err := sharedmain.GetLeaderElectionConfig(ctx)
 		if err != nil {
-			logger.Fatalw("Cannot serve on -debug-address", zap.Error(err))
+			return fmt.Errorf("reading %s: %w", leaderelection.ConfigMapName(), err)
 		}
+		ctx = leaderelection.WithDynamicLeaderElectorBuilder(ctx, kubeclient.Get(ctx), election.GetComponentConfig(component))
 	}
-	return impl
+
+	profiler := profiling.NewProfilingServer(logger.Named("pprof"))
+	meters, tracers := sharedmain.SetupObservabilityOrDie(ctx, component, logger, profiler)
+	defer func() {
+		flush, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+		defer cancel()
+		if err := errors.Join(meters.Shutdown(flush), tracers.Shutdown(flush)); err != nil {
+			logger.Errorw("Cannot flush the telemetry", zap.Error(err))
+		}
+	}()
+
+	watcher := sharedmain.SetupConfigMapWatchOrDie(ctx, logger)
+	sharedmain.WatchLoggingConfigOrDie(ctx, watcher, logger, level, component)
+	sharedmain.WatchObservabilityConfigOrDie(ctx, watcher, profiler, logger, component)
+
+	impl := envbinding.NewController(ctx, watcher)
+	if err := s.serve(ctx, impl, profiler.Handler); err != nil {
+		return err
+	}
+	if err := watcher.Start(ctx.Done()); err != nil {
+		return fmt.Errorf("watching the configuration: %w", err)
+	}
+	startInformers()
+	return controller.StartAll(ctx, impl)
 }

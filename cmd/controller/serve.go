@@ -18,11 +18,31 @@ import (
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
-// serve answers on address until ctx ends, and logs the port that it got.
-func serve(ctx context.Context, name, address string, handler http.Handler) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+// serve opens the ports that the flags ask for.
+func (s *settings) serve(ctx context.Context, impl *controller.Impl, profiles http.Handler) error {
+	if s.healthAddress != "" {
+		if err := listen(ctx, "health", s.healthAddress, healthHandler(ctx)); err != nil {
+			return err
+		}
+	}
+	if s.debugAddress == "" {
+		return nil
+	}
+	page, err := debugHandler(ctx, impl)
 	if err != nil {
 		return err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/", page)
+	mux.Handle("/debug/pprof/", profiles) // not found until config-observability enables it
+	return listen(ctx, "debug", s.debugAddress, mux)
+}
+
+// listen answers on address until ctx ends, and logs the port that it got.
+func listen(ctx context.Context, name, address string, handler http.Handler) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("cannot serve on -%s-address: %w", name, err)
 	}
 	logger := logging.FromContext(ctx)
 	logger.Infof("Serving %s on http://%s", name, listener.Addr())

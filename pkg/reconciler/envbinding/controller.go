@@ -40,7 +40,7 @@ func newController(ctx context.Context, options ...children.Option) (*controller
 		workloads: podspecable.Get(ctx),
 	}
 	impl := bindingreconciler.NewImpl(ctx, b, func(*controller.Impl) controller.Options {
-		return controller.Options{SkipStatusUpdates: true} // see pass.store
+		return controller.Options{FinalizerName: finalizer, SkipStatusUpdates: true} // see pass.store
 	})
 	informer := bindinginformer.Get(ctx).Informer()
 	reconciler.Attach(ctx, impl, informer,

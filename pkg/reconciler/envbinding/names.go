@@ -17,6 +17,8 @@ import (
 // Everything in this file ends up in clusters. Changing it would strand what is
 // bound, or roll every workload on an upgrade.
 const (
+	// finalizer is on the binding.
+	finalizer = "duckwatch.dev/unbind"
 	// childKey is the label and the finalizer of our ConfigMaps, and the
 	// annotation that records a deletion.
 	childKey = "duckwatch.dev/envbinding"

@@ -57,15 +57,15 @@ func TooManyRequests(retryAfterSeconds int) Fault {
 	})
 }
 
-// RefuseStreaming, injected for Streaming, answers as a server with the
-// WatchList feature off does.
+// RefuseStreaming answers as a server with the WatchList feature off does.
+// Inject it for Streaming.
 func RefuseStreaming() Fault {
 	return Status(http.StatusUnprocessableEntity, `ListOptions.meta.k8s.io "" is invalid: sendInitialEvents: `+
 		"Forbidden: sendInitialEvents is forbidden for watch unless the WatchList feature gate is enabled")
 }
 
-// Expired, injected for Resuming, answers as the server does when it no longer
-// has the history: 200, and then 410 in the stream.
+// Expired answers as the server does when it no longer has the history: 200,
+// and then 410 in the stream. Inject it for Resuming.
 func Expired() Fault { return StreamError(http.StatusGone, "too old resource version") }
 
 // StreamError answers a watch with 200 and one ERROR event, in the encoding

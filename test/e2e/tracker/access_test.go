@@ -47,29 +47,41 @@ func TestForbiddenNamesWhatToGrantAndAGrantWakesEveryShape(t *testing.T) {
 
 func TestEachOfEightForbiddenScopesIsProbedInTime(t *testing.T) {
 	t.Parallel()
-	w, id := plannedWidgets(t), env.Identity(t)
-	r := newRig(t, id.Config())
-	// Each has a kind of its own, so that no probe says anything about another,
-	// and an unknown kind keeps discovery asking for turns too.
-	r.observe(w.namespace, get(w.ref("a"))).fails("UnknownKind")
-	var observers []*observer
+	// Each scope has a kind of its own, so that no probe says anything about another.
+	unknown := plannedWidgets(t)
+	var scopes []widgets
 	for i := range 8 {
-		w.Kind, w.namespace = fmt.Sprintf("Widget%d", i), env.Name("empty")
-		observers = append(observers, r.observe(w.namespace, get(w.install().ref("a"))))
+		w := unknown.in(env.Name("empty"))
+		w.Kind = fmt.Sprintf("Widget%d", i)
+		scopes = append(scopes, w.install())
 	}
-	allFail(observers, "Forbidden")
+	for _, references := range []int{1, 5} {
+		t.Run(fmt.Sprint(references, " references each"), func(t *testing.T) {
+			t.Parallel()
+			id := env.Identity(t)
+			r := newRig(t, id.Config())
+			r.observe(unknown.namespace, get(unknown.ref("a"))).fails("UnknownKind") // discovery wants turns too
+			var observers []*observer
+			for _, w := range scopes {
+				for i := range references {
+					observers = append(observers, r.observe(w.namespace, get(w.ref(nth(i)))))
+				}
+			}
+			allFail(observers, "Forbidden")
 
-	id.Grant(t, "", testenv.Rule(schema.GroupResource{Group: w.Group, Resource: "*"}))
-	granted := time.Now()
-	allFail(observers, "NotFound")
-	t.Logf("the last observer had its answer after %v", time.Since(granted))
-	// The turns leave little room, so this times the factory and not how long a
-	// busy server takes to answer it.
-	for _, o := range observers {
-		allowed := r.requested(1, func(r proxy.Request) bool { return r.Namespace == o.key.Namespace && r.Status == http.StatusOK })
-		if took := allowed[0].Time.Sub(granted); took > noticeTime {
-			t.Errorf("namespace %s was tried %v after the grant, want at most %v", o.key.Namespace, took, noticeTime)
-		}
+			id.Grant(t, "", testenv.Rule(schema.GroupResource{Group: unknown.Group, Resource: "*"}))
+			granted := time.Now()
+			allFail(observers, "NotFound")
+			t.Logf("the last observer had its answer after %v", time.Since(granted))
+			// The turns leave little room, so this times the factory and not how long
+			// a busy server takes to answer it.
+			for _, w := range scopes {
+				allowed := r.requested(1, func(r proxy.Request) bool { return r.Namespace == w.namespace && r.Status == http.StatusOK })
+				if took := allowed[0].Time.Sub(granted); took > noticeTime {
+					t.Errorf("namespace %s was tried %v after the grant, want at most %v", w.namespace, took, noticeTime)
+				}
+			}
+		})
 	}
 }
 

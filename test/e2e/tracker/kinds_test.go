@@ -65,6 +65,25 @@ func TestACRDIsNoticedWhenInstalledAndItsCacheFreedWhenDeleted(t *testing.T) {
 	serverWatches(t, w.CRD, 0)
 }
 
+func TestATerminatingCRDStillServesObjectsThatHaveFinalizers(t *testing.T) {
+	t.Parallel()
+	w := newWidgets(t)
+	w.write("a", object{"metadata": object{"finalizers": []string{"example.com/hold"}}, "spec": object{"value": "1"}})
+	id := groupReader(t, w.Group)
+	running := newRig(t, id.Config())
+	o := running.follow("struct", w, "a", "1")
+	deletion := running.observe(w.namespace, field(w.ref("a"), ".metadata.deletionGracePeriodSeconds")).fails("FieldMissing")
+
+	check(t, env.Extensions.ApiextensionsV1().CustomResourceDefinitions().Delete(t.Context(), w.Name(), metav1.DeleteOptions{}))
+	deletion.sees("0")
+	w.set("a", "2")
+	o.sees("2").wokenSinceMark(1)
+	late := newRig(t, id.Config()).follow("struct", w, "a", "2")
+
+	w.write("a", object{"metadata": object{"finalizers": nil}})
+	allFail([]*observer{o, late}, "UnknownKind")
+}
+
 func TestReinstallingACRDRecoversHoweverItDiffers(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string]func(*testenv.CRD){

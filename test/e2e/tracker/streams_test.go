@@ -150,10 +150,12 @@ func struck(t *testing.T, injection *proxy.Injection, times int) {
 func TestOnlyWhatChangedAcrossAServerRestartWakes(t *testing.T) {
 	w := newWidgets(t)
 	id, _ := reader(w, w.namespace)
-	// The one misses the writes. The other meets the server as it starts.
+	// The one misses the writes. The other has so many watches that some retry
+	// falls in every phase of the server's start.
 	cutOff := newGap(newRig(t, id.Config()), w)
-	direct := startRig(t, zap.NewNop(), id.Config(), nil, nil)
-	steady := direct.follow("struct", w, "unchanged", "1")
+	direct := startRig(t, zap.NewNop(), id.Config(), []duck.Option{duck.WithWidestScope(duck.ScopeName)}, nil)
+	steady := direct.crowd(w, 0, 100)
+	allSee(steady, "1")
 
 	cutOff.rig.proxy.SetDown(true)
 	env.RestartAPIServer(t)
@@ -165,7 +167,10 @@ func TestOnlyWhatChangedAcrossAServerRestartWakes(t *testing.T) {
 	cutOff.rig.proxy.SetDown(false)
 
 	cutOff.verify()
-	steady.sees("2").wokenSinceMark(1)
+	for i, o := range steady {
+		w.set(nth(i), "2")
+		o.sees("2").wokenSinceMark(1)
+	}
 }
 
 func TestRetriesBackOffWithJitterAndLogNothingMore(t *testing.T) {

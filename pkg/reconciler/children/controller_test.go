@@ -225,6 +225,21 @@ func TestAnOrphanThatDoesNotFitIsStillReleased(t *testing.T) {
 	})
 }
 
+func TestAChildThatTheWatchNeverSawIsReleasedByALaterSweep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "pod"}}
+		r.pods.Claim(r.parent, pod)
+		pod.Labels[name] = "other"
+		_, err := r.api().Create(r.ctx, toUnstructured(pod), metav1.CreateOptions{})
+		must(err)
+		r.wantWrites("create")
+		time.Sleep(6 * time.Hour)
+		r.wantWrites("patch")
+		r.wantState(pod, "other")
+	})
+}
+
 func TestOnlyTheLeaderOfTheParentActs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)

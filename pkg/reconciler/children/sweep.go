@@ -4,10 +4,15 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
+
+// sweepPeriod bounds the wait of a child that the watch never saw, because it
+// was created and lost its label while the watch was catching up.
+const sweepPeriod = 6 * time.Hour
 
 // swept is all that a sweep keeps of an object. It sees every object of the
 // kind that is not ours, so this is small.
@@ -33,6 +38,7 @@ func (c *core) sweep(ctx context.Context, namespace string) error {
 	if err != nil {
 		return fmt.Errorf("looking for %s children that lost their label: %w", c.config.Child.Kind, err)
 	}
+	c.queue.AddAfter(task{job: jobSweep, key: types.NamespacedName{Namespace: namespace}}, sweepPeriod)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

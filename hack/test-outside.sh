@@ -20,6 +20,8 @@ upstream=$(go env GOPROXY)
 unchecked=$(go env GONOSUMDB)
 work=$(mktemp -d)
 cluster=
+# An interrupted go command leaves its temporary files behind.
+export GOTMPDIR=$work
 
 say() { echo "--- ${SECONDS}s: $*"; }
 fail() {

@@ -47,7 +47,7 @@ func kindOf(getter reflect.Method) (Kind, bool) {
 	if !watchable || !gettable {
 		return Kind{}, false
 	}
-	example, ok := reflect.Zero(get.Type.Out(0)).Interface().(runtime.Object)
+	example, ok := reflect.TypeAssert[runtime.Object](reflect.Zero(get.Type.Out(0)))
 	if !ok {
 		return Kind{}, false
 	}

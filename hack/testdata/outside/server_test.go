@@ -17,9 +17,8 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
-	"knative.dev/pkg/configmap"
 	"knative.dev/pkg/controller"
-	"knative.dev/pkg/injection/sharedmain"
+	"knative.dev/pkg/injection"
 	"sigs.k8s.io/yaml"
 
 	"example.com/deployer/deployer"
@@ -97,20 +96,17 @@ func TestDeployerFollowsABuildOnARealServer(t *testing.T) {
 	apply("customresourcedefinitions", file("config/crd/deploy.example.com_deployers.yaml"))
 	apply("deployers", web)
 
-	t.Setenv("SYSTEM_NAMESPACE", "default")
-	// Clients read the loggers that sharedmain sets before it calls a constructor.
-	constructed := make(chan struct{})
-	construct := func(ctx context.Context, w configmap.Watcher) *controller.Impl {
-		defer close(constructed)
-		return deployer.NewController(ctx, w)
-	}
+	// These are sharedmain's steps, less the ports that it opens on every interface.
+	ctx, startInformers := injection.EnableInjectionOrDie(t.Context(), config)
+	impl := deployer.NewController(ctx, nil)
+	startInformers()
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		ctx := sharedmain.WithHealthProbesDisabled(sharedmain.WithHADisabled(t.Context()))
-		sharedmain.MainWithConfig(ctx, "deployer", config, construct)
+		if err := controller.StartAll(ctx, impl); err != nil {
+			t.Error(err)
+		}
 	})
 	t.Cleanup(wg.Wait)
-	<-constructed
 
 	apply("customresourcedefinitions", buildCRD)
 	for _, image := range []string{"app:1", "app:2"} {

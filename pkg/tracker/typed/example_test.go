@@ -39,6 +39,9 @@ func ExampleReader() {
 	fmt.Println(err)
 
 	// A live read needs neither a pass nor a context that holds the factory.
+	if live, err := workloads.GetLive(context.Background(), subject); err == nil {
+		fmt.Println(live.Name)
+	}
 	all, err := workloads.ListLive(context.Background(),
 		tracker.Reference{APIVersion: "apps/v1", Kind: "Deployment", Namespace: "shop", Selector: &metav1.LabelSelector{}})
 	fmt.Println(len(all), err)
@@ -46,5 +49,6 @@ func ExampleReader() {
 	// Output:
 	// api:1
 	// <nil>
+	// api
 	// 1 <nil>
 }

@@ -1,7 +1,6 @@
 package adoption_test
 
 import (
-	"context"
 	"encoding/json"
 	"sync"
 	"testing"
@@ -11,11 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/apis"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
-	"knative.dev/pkg/configmap"
 	"knative.dev/pkg/controller"
-	"knative.dev/pkg/injection/sharedmain"
-	"knative.dev/pkg/logging"
-	"knative.dev/pkg/system"
+	"knative.dev/pkg/injection"
 
 	"github.com/duckwatch/duckwatch/examples/knative/apis/deploy/v1alpha1"
 	"github.com/duckwatch/duckwatch/examples/knative/client/clientset/versioned"
@@ -35,30 +31,27 @@ func deploymentRuns(t *testing.T, namespace, want string) {
 	})
 }
 
-// sharedmain sets process-wide loggers, so this test runs before the parallel ones.
 func TestKnativeExampleDeploysFromAnyOfThreeBuildKinds(t *testing.T) {
+	t.Parallel()
 	namespace := env.Namespace(t)
-	t.Setenv(system.NamespaceEnvKey, namespace)
 	env.InstallCRDFiles(t, "../../../examples/knative/config/crd")
-	quiet, err := logging.NewConfigFromMap(map[string]string{"loglevel.deployer": "error"})
-	must(t, err)
-	ctx := logging.WithConfig(sharedmain.WithHealthProbesDisabled(sharedmain.WithHADisabled(t.Context())), quiet)
-	// Clients read the loggers that sharedmain sets before it calls a constructor.
-	constructed := make(chan struct{})
-	construct := func(ctx context.Context, w configmap.Watcher) *controller.Impl {
-		defer close(constructed)
-		return deployer.NewController(ctx, w)
-	}
+	// These are sharedmain's steps, less the ports that it opens on every interface.
+	ctx, startInformers := injection.EnableInjectionOrDie(quietly(t), env.Config())
+	impl := deployer.NewController(ctx, nil)
+	startInformers()
 	var wg sync.WaitGroup
-	wg.Go(func() { sharedmain.MainWithConfig(ctx, "deployer", env.Config(), construct) })
+	wg.Go(func() {
+		if err := controller.StartAll(ctx, impl); err != nil {
+			t.Error(err)
+		}
+	})
 	t.Cleanup(wg.Wait)
-	<-constructed
 
 	group := env.Group()
 	deployers := versioned.NewForConfigOrDie(env.Config()).DeployV1alpha1().Deployers(namespace)
 	web := &v1alpha1.Deployer{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
 	web.Spec.Build = duckv1.KReference{Group: group, Kind: "KanikoBuild", Name: "app"}
-	_, err = deployers.Create(ctx, web, metav1.CreateOptions{})
+	_, err := deployers.Create(ctx, web, metav1.CreateOptions{})
 	must(t, err)
 	readyBecomes := func(want string) {
 		t.Helper()

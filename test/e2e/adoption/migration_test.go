@@ -19,12 +19,13 @@ import (
 func Example_attachFirst() {
 	var (
 		ctx      context.Context
-		impl     *controller.Impl
+		impl     = &controller.Impl{}
 		informer cache.SharedInformer
 		r        struct{ sinks *resolver.URIResolver }
 	)
 	reconciler.Attach(ctx, impl, informer) // replaces impl.Tracker
 	r.sinks = resolver.NewURIResolverFromTracker(ctx, impl.Tracker)
+	log.Print(r.sinks != nil)
 }
 
 func Example_registerInformer() {

@@ -19,9 +19,12 @@ type Labels struct {
 
 // NewLabels returns the set that holds m's entries.
 func NewLabels(m map[string]string) Labels {
-	var b labelBuilder
+	s := borrow()
+	defer scratches.Put(s) // it has read nothing, so there is nothing to release
+	b := &s.labels
+	b.reset()
 	for key, value := range m {
-		b.add([]byte(key), []byte(value))
+		addLabel(b, key, value)
 	}
 	return b.build()
 }
@@ -87,7 +90,7 @@ type labelPair struct{ key, value, end int }
 
 func (b *labelBuilder) reset() { b.text, b.pairs = b.text[:0], b.pairs[:0] }
 
-func (b *labelBuilder) add(key, value []byte) {
+func addLabel[Text string | []byte](b *labelBuilder, key, value Text) {
 	start := len(b.text)
 	b.text = append(append(b.text, key...), value...)
 	b.pairs = append(b.pairs, labelPair{key: start, value: start + len(key), end: len(b.text)})

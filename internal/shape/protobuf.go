@@ -118,7 +118,7 @@ func (d *Decoder) protoPartial(s *scratch, message []byte) (*Object, error) {
 			s.version = append(s.version[:0], value...)
 		case metaLabels:
 			entry, err := pair(value)
-			s.labels.add(entry[entryKey], entry[entryValue])
+			addLabel(&s.labels, entry[entryKey], entry[entryValue])
 			return err
 		}
 		return nil

@@ -185,7 +185,7 @@ func (s *scratch) scanLabels(dec *jsontext.Decoder, kept bool) error {
 	return members(&s.labelDecoder, "metadata.labels", func(key []byte) error {
 		// key stays good, since a decoder of a slice never moves its bytes.
 		err := readText(&s.labelDecoder, &s.text, "a label")
-		s.labels.add(key, s.text)
+		addLabel(&s.labels, key, s.text)
 		return err
 	})
 }

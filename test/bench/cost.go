@@ -90,11 +90,11 @@ func startWork(pods int) work {
 	return w
 }
 
-// rungWork prices the watch of one whole namespace.
-func rungWork(pods int) work {
+// rungWork prices one wide watch, which covers every stride'th pod.
+func rungWork(name string, pods int, namespace string, stride int) work {
 	return work{
-		name: "namespace", group: "cost", pods: pods,
-		want:       func() string { return lines(pods/namespaces, func(i int) string { return nodeOf(i * namespaces) }) },
-		contenders: []contender{{ours, listAs(selectAll(podKind, namespaceOf(0)), func(p *placement) string { return p.Spec.NodeName })}},
+		name: name, group: "cost", pods: pods,
+		want:       func() string { return lines(pods/stride, func(i int) string { return nodeOf(i * stride) }) },
+		contenders: []contender{{ours, listAs(selectAll(podKind, namespace), func(p *placement) string { return p.Spec.NodeName })}},
 	}
 }

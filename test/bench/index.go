@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/cache"
-	"knative.dev/pkg/controller"
 	knativetracker "knative.dev/pkg/tracker"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -19,30 +18,37 @@ import (
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
-// An index is a tracker as the index works drive it. No event crosses the
-// network: each is handed to the handler that the tracker puts on an informer.
+// An index is a tracker as the index works drive it. Events are handed over
+// decoded, and never cross the network.
 type index struct {
-	track  func(observer *metav1.PartialObjectMetadata, ref *tracker.Reference)
-	forget func(observer *metav1.PartialObjectMetadata)
-	// handler waits until events can be handed over.
-	handler func() cache.ResourceEventHandler
+	knativetracker.Interface
+	track func(observer *metav1.PartialObjectMetadata, ref *tracker.Reference)
+	// cache waits until it can return a function that stores a changed object
+	// and wakes its observers.
+	cache func() func(any)
 }
 
 type newIndex func(t *trial, wake func(types.NamespacedName)) index
 
 func knativeIndex(_ *trial, wake func(types.NamespacedName)) index {
 	references := knativetracker.New(wake, lease)
+	store := cache.NewIndexer(cache.DeletionHandlingMetaNamespaceKeyFunc, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
 	return index{
+		Interface: references,
 		track: func(o *metav1.PartialObjectMetadata, ref *tracker.Reference) {
 			check(references.TrackReference(*ref, o))
 		},
-		forget:  func(o *metav1.PartialObjectMetadata) { references.OnDeletedObserver(o) },
-		handler: func() cache.ResourceEventHandler { return controller.HandleAll(references.OnChanged) },
+		cache: func() func(any) {
+			return func(object any) {
+				check(store.Update(object))
+				references.OnChanged(object)
+			}
+		},
 	}
 }
 
-// duckwatchIndex does more than its peer: a whole pass for each track, and an
-// update of the cache for each event.
+// duckwatchIndex runs a whole pass for each track. It reaches the cache through
+// a registered informer, whose events take the same path as those of a watch.
 func duckwatchIndex(t *trial, wake func(types.NamespacedName)) index {
 	factory := must(duck.NewInformerFactory(t.ctx, t.config))
 	informer := &tappedInformer{
@@ -58,11 +64,11 @@ func duckwatchIndex(t *trial, wake func(types.NamespacedName)) index {
 		track: func(o *metav1.PartialObjectMetadata, ref *tracker.Reference) {
 			check(references.Observe(t.ctx, client.ObjectKeyFromObject(o), func(ctx context.Context) error { return tracker.Track(ctx, ref) }))
 		},
-		forget: func(o *metav1.PartialObjectMetadata) { references.Forget(client.ObjectKeyFromObject(o)) },
-		handler: func() cache.ResourceEventHandler {
+		Interface: references,
+		cache: func() func(any) {
 			handler := <-informer.handlers
 			until(func() bool { return synced(factory) })
-			return handler
+			return func(object any) { handler.OnUpdate(object, object) }
 		},
 	}
 }
@@ -83,14 +89,14 @@ func (i *tappedInformer) AddEventHandler(h cache.ResourceEventHandler) (cache.Re
 // one object that reference i covers.
 type indexWork struct {
 	count int
-	// rounds is how often each of a sample of the targets changes.
-	rounds    int
-	namespace func(i int) string
-	reference func(target *metav1.PartialObjectMetadata) tracker.Reference
+	// A sample of the targets changes, so many rounds each.
+	sample, rounds int
+	namespace      func(i int) string
+	reference      func(target *metav1.PartialObjectMetadata) tracker.Reference
 }
 
 func selectorWork(count int) work {
-	return indexWork{count: count, rounds: 3, namespace: func(int) string { return gaugeNamespace },
+	return indexWork{count: count, sample: min(count, 100), rounds: 5, namespace: func(int) string { return gaugeNamespace },
 		reference: func(target *metav1.PartialObjectMetadata) tracker.Reference {
 			ref := reference(gaugeCRD.GVK(), types.NamespacedName{Namespace: target.Namespace})
 			ref.Selector = &metav1.LabelSelector{MatchLabels: target.Labels}
@@ -100,20 +106,18 @@ func selectorWork(count int) work {
 }
 
 func exactWork(count int) work {
-	return indexWork{count: count, rounds: 300, namespace: namespaceOf,
+	return indexWork{count: count, sample: min(count, 500), rounds: 300, namespace: namespaceOf,
 		reference: func(target *metav1.PartialObjectMetadata) tracker.Reference {
 			return reference(gaugeCRD.GVK(), client.ObjectKeyFromObject(target))
 		},
 	}.work("exact")
 }
 
-// sample is how many targets change, and forgotten how many of their observers
-// are then forgotten.
-func (w indexWork) sample() int    { return min(w.count, 500) }
-func (w indexWork) forgotten() int { return w.sample() / 10 }
+// forgotten is how many observers of the sample are forgotten at the end.
+func (w indexWork) forgotten() int { return w.sample / 10 }
 
 // sampled returns the number of the i'th reference of the sample.
-func (w indexWork) sampled(i int) int { return i % w.sample() * w.count / w.sample() }
+func (w indexWork) sampled(i int) int { return i % w.sample * w.count / w.sample }
 
 func observerName(i int) string { return fmt.Sprint("observer-", i) }
 
@@ -121,8 +125,8 @@ func (w indexWork) work(name string) work {
 	return work{
 		name: name, group: "index",
 		want: func() string {
-			left := lines(w.sample()-w.forgotten(), func(i int) string { return observerName(w.sampled(w.forgotten() + i)) })
-			return fmt.Sprintf("%d wakes, then %s", w.rounds*w.sample(), left)
+			left := lines(w.sample-w.forgotten(), func(i int) string { return observerName(w.sampled(w.forgotten() + i)) })
+			return fmt.Sprintf("%d wakes, then %s", 2*w.rounds*w.sample, left)
 		},
 		contenders: []contender{
 			{ours, func(t *trial) string { return w.run(t, duckwatchIndex) }},
@@ -161,7 +165,7 @@ func (w indexWork) run(t *trial, create newIndex) string {
 	for i := range w.count {
 		track(i)
 	}
-	handler := x.handler()
+	update := x.cache()
 	until(func() bool { return count.Load() >= int64(w.count) }) // each tracker wakes a new observer once
 	for i := range w.count {
 		track(i)
@@ -169,25 +173,26 @@ func (w indexWork) run(t *trial, create newIndex) string {
 	t.figures[perRef] = (liveHeap() - base) / float64(w.count)
 	t.figures[perTrack] = timeEach(3*w.count, track)
 
-	targets, versions := make([]*metav1.PartialObjectMetadata, w.sample()), make([]string, w.rounds+2)
+	targets, versions := make([]*metav1.PartialObjectMetadata, w.sample), make([]string, w.rounds+2)
 	for i := range versions {
 		versions[i] = strconv.Itoa(1_000_000 + i)
 	}
 	for i := range targets {
 		targets[i] = w.target(w.sampled(i))
 		targets[i].ResourceVersion = versions[0]
-		handler.OnAdd(targets[i], false)
+		update(targets[i])
 	}
 	change := func(i int) {
 		target := targets[i%len(targets)]
 		target.ResourceVersion = versions[1+i/len(targets)]
-		handler.OnUpdate(target, target)
+		update(target)
 	}
 	count.Store(0)
-	t.figures[perEvent] = timeEach(w.rounds*len(targets), change)
+	t.figures[perEvent] = timeEach(w.rounds*len(targets), func(i int) { x.OnChanged(targets[i%len(targets)]) })
+	t.figures[perUpdate] = timeEach(w.rounds*len(targets), change)
 	total := count.Load()
 
-	t.figures[perForget] = timeEach(w.forgotten(), func(i int) { x.forget(observers[w.sampled(i)]) })
+	t.figures[perForget] = timeEach(w.forgotten(), func(i int) { x.OnDeletedObserver(observers[w.sampled(i)]) })
 	woken = new([]string)
 	for i := range targets {
 		change(w.rounds*len(targets) + i)

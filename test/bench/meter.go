@@ -28,6 +28,7 @@ const (
 	received  metric = "received"
 	passes    metric = "passes"
 	perEvent  metric = "event"
+	perUpdate metric = "cached event"
 	perTrack  metric = "re-track"
 	perForget metric = "forget"
 	perRef    metric = "each"

@@ -32,8 +32,8 @@ func comparisons(s size) []comparison {
 	add("Track "+n+" pods, metadata only", "track", ours, metadatas, goal{kept, 4}, goal{peak, 3}, goal{cpu, 1})
 	add("List "+n+" custom objects as a small struct", "list", oursSmall, knative, goal{cpu, 8}, goal{peak, 25}, goal{kept, 3})
 	add("The same as AddressableType", "list", ours, knative, goal{cpu, 5}, goal{peak, 8})
-	add("One event among "+count(s.of(10_000))+" selectors", "selectors", ours, knative, goal{perEvent, 200})
-	add(count(s.of(100_000))+" exact references", "exact", ours, knative, goal{perRef, 2}, goal{perEvent, 1}, goal{perTrack, 1}, goal{perForget, 1000})
+	add("One event among "+count(s.of(10_000))+" selectors", "selectors", ours, knative, goal{perEvent, 200}, goal{perUpdate, 200})
+	add(count(s.of(100_000))+" exact references", "exact", ours, knative, goal{perRef, 2}, goal{perEvent, 1}, goal{perUpdate, 1}, goal{perTrack, 1}, goal{perForget, 1000})
 	add(count(s.of(10_000))+" writes to unread fields", "unread", ours, knative, goal{wakes, none})
 	add("Write to reconcile, 200 a second", "latency", ours, bareWatch, goal{p50, 1 / 1.2}, goal{p99, 1 / 1.2})
 	return all
@@ -197,7 +197,8 @@ func costTable(r results, s size) string {
 		g.add(r, costName(references, packed), count(references), byName, byNS, ours)
 	}
 	g.add(r, costName(100, spread), "100, spread", byName, byNS, ours)
-	g.add(r, "namespace", fmt.Sprintf("one namespace of %d", s/namespaces), ours)
+	g.add(r, "namespace", "one namespace of "+count(int(s)/namespaces), ours)
+	g.add(r, "cluster", "all "+count(int(s))+" pods", ours)
 	return g.table("References")
 }
 
@@ -205,7 +206,7 @@ func costTable(r results, s size) string {
 func thresholds(r results, s size) string {
 	hundred, haveNames := r.figure(costName(100, packed), byName, serverCPU)
 	base, haveBase := r.figure(costName(1, packed), byName, serverCPU)
-	cluster, haveCluster := r.figure("start", ours, serverCPU)
+	cluster, haveCluster := r.figure("cluster", ours, serverCPU)
 	if !haveNames || !haveBase || !haveCluster || hundred <= base {
 		return ""
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
+	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
 // A size is the number of pods, and of custom objects.
@@ -70,7 +71,8 @@ func works(s size) []work {
 	}
 	return append(all,
 		costWork(n, 100, spread),
-		rungWork(n),
+		rungWork("namespace", n, namespaceOf(0), namespaces),
+		rungWork("cluster", n, tracker.AllNamespaces, 1),
 		startWork(n),
 		listWork(n),
 		trackWork("scale", scaleGroup, scaleFactor*n, false),

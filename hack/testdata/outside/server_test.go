@@ -96,6 +96,7 @@ func TestDeployerFollowsABuildOnARealServer(t *testing.T) {
 	apply("customresourcedefinitions", file("config/crd/deploy.example.com_deployers.yaml"))
 	apply("deployers", web)
 
+	t.Setenv("SYSTEM_NAMESPACE", "default") // for an informer factory that main.go links
 	// These are sharedmain's steps, less the ports that it opens on every interface.
 	ctx, startInformers := injection.EnableInjectionOrDie(t.Context(), config)
 	impl := deployer.NewController(ctx, nil)

@@ -18,7 +18,7 @@ const (
 	// promptScopes probes and a discovery fit into ten seconds.
 	turnInterval = 1050 * time.Millisecond
 	promptScopes = 8
-	// minProbeGap keeps a lone forbidden scope from taking every turn.
+	// minProbeGap keeps one or two forbidden scopes from taking every turn.
 	minProbeGap = 2 * time.Second
 	// maxEarlyProbes bounds those that one successful probe sets off.
 	maxEarlyProbes = 100
@@ -114,16 +114,17 @@ func (p *prober) release(w *waiter, regular bool) {
 	w.turn <- regular
 }
 
-func (p *prober) urgentCount() int {
+// longestWait is that of an urgent waiter, or zero.
+func (p *prober) longestWait() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	n := 0
+	var longest time.Duration
 	for w := range p.waiting {
 		if w.urgent() {
-			n++
+			longest = max(longest, time.Since(w.since))
 		}
 	}
-	return n
+	return longest
 }
 
 // giveTurn releases the urgent waiter that has waited longest. When they are
@@ -149,7 +150,9 @@ func (p *prober) giveTurn(interval time.Duration) {
 	if len(urgent) <= promptScopes {
 		clear(lastProbe)
 	}
-	urgent = slices.DeleteFunc(urgent, func(w *waiter) bool { return time.Since(w.since) < minProbeGap })
+	if len(urgent) <= 2 {
+		urgent = slices.DeleteFunc(urgent, func(w *waiter) bool { return time.Since(w.since) < minProbeGap })
+	}
 	if len(urgent) == 0 {
 		urgent = spare
 	}

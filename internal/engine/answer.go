@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"time"
+
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/shape"
@@ -45,14 +47,14 @@ func (f *family) answerFor(l *leaf) *answer {
 		current = l.answer.from
 	}
 	wanted := f.watchAt(l, f.rungOf(l))
-	if wanted.canTakeOver(current) {
+	if wanted.canTakeOver(l, current) {
 		return wanted.data
 	}
 	if current.live() {
 		return current.data
 	}
 	for rung := RungName; rung <= RungCluster; rung++ {
-		if w := f.watchAt(l, rung); w.canTakeOver(nil) {
+		if w := f.watchAt(l, rung); w.canTakeOver(l, nil) {
 			return w.data
 		}
 	}
@@ -75,6 +77,38 @@ func (f *family) hold(l *leaf, next *answer) {
 	}
 	l.answer = next
 }
+
+// release makes a leaf pending. What its readers saw becomes a floor for
+// whichever watch serves them next.
+func (f *family) release(l *leaf) {
+	if l.answer == nil {
+		return
+	}
+	f.hold(l, nil)
+	for rung := RungName; rung <= RungCluster; rung++ {
+		if w := f.watchAt(l, rung); w != nil {
+			w.entryFloor = w.floor
+		}
+	}
+}
+
+// withdraw bounds how long a revoked cache serves the leaves whose narrower
+// watch has yet to be tried, to what is left of the access re-check interval.
+func (f *family) withdraw(revoked *answer) {
+	f.after(max(f.engine.config.AccessRecheck*14/100, minStepDown), func() {
+		for _, s := range f.spaces {
+			for l := range s.leaves() {
+				if l.answer == revoked {
+					f.release(l)
+				}
+			}
+		}
+	})
+}
+
+// minStepDown keeps a short re-check interval from making every step down the
+// ladder visible.
+const minStepDown = 2 * time.Second
 
 // settle brings the answers of all leaves under a space up to date.
 func (f *family) settle(top *space) {
@@ -138,7 +172,7 @@ func (f *family) notify(l *leaf, old, current *shape.Object) {
 }
 
 // dispatch tells those concerned that w has applied an event.
-func (f *family) dispatch(w *watch, old, current *shape.Object, subject *shape.Object) {
+func (f *family) dispatch(w *watch, old, current, subject *shape.Object) {
 	deliver := func(l *leaf) {
 		if l.answer == w.data {
 			f.notify(l, old, current)

@@ -84,14 +84,14 @@ func (d *discovery) suspect() {
 	d.request()
 }
 
-// due reports whether discovery should have this turn, given how many forbidden
-// scopes it has to share with.
-func (d *discovery) due(probes int) bool {
+// due reports whether discovery should have this turn. It queues with the
+// forbidden scopes, but behind no more than promptScopes of them.
+func (d *discovery) due(probesWaited time.Duration) bool {
 	families := d.engine.allFamilies()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	age := time.Since(d.lastRound)
-	if age < time.Duration(min(max(probes, 2), promptScopes))*turnInterval+turnInterval/2 || len(families) == 0 {
+	if age < min(max(probesWaited, minProbeGap+turnInterval/2), promptScopes*turnInterval+turnInterval/2) || len(families) == 0 {
 		return false
 	}
 	return age >= d.engine.config.AccessRecheck || d.lastRound.Sub(d.suspected) < suspicionLasts ||

@@ -109,7 +109,7 @@ func (e *Engine) run(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		if e.discovery.due(e.prober.urgentCount()) {
+		if e.discovery.due(e.prober.longestWait()) {
 			e.discovery.request()
 		} else {
 			e.prober.giveTurn(e.config.AccessRecheck)

@@ -215,7 +215,7 @@ func (f *family) sweep() {
 
 func (f *family) prune(l *leaf) {
 	s := l.space
-	f.hold(l, nil)
+	f.release(l)
 	s.remove(l)
 	if w := s.narrow[l]; w != nil {
 		w.stop()

@@ -11,6 +11,9 @@ type progress struct {
 	// floor is the last change within this watch's scope that another watch has
 	// applied. Its event is bound to arrive here too.
 	floor string
+	// entryFloor is the floor for a leaf that is pending. It rises only when some
+	// leaf is released, so a watch that always lags a little still gets there.
+	entryFloor string
 	// awaited says that a leaf would move here if the watch had caught up.
 	awaited bool
 
@@ -40,7 +43,8 @@ func (w *watch) mustReach(other *watch) {
 }
 
 func (w *watch) raiseFloor(version string) {
-	if w.floor == "" || !reached(w.floor, version) {
+	// A registered informer is the only watch that its leaves ever have.
+	if w.informer() == nil && (w.floor == "" || !reached(w.floor, version)) {
 		w.floor = version
 	}
 }
@@ -53,11 +57,11 @@ func (w *watch) follows(other *watch) bool {
 
 // canTakeOver reports whether a leaf that current serves may move to w. Either
 // may be nil. If w is only behind, it settles its leaves when it has advanced.
-func (w *watch) canTakeOver(current *watch) bool {
+func (w *watch) canTakeOver(l *leaf, current *watch) bool {
 	switch {
 	case !w.live():
 		return false
-	case w == current:
+	case w == current, l.answer == nil && reached(w.version, w.entryFloor):
 		return true
 	case reached(w.version, w.floor) && (!current.live() || w.follows(current)):
 		return true
@@ -68,7 +72,11 @@ func (w *watch) canTakeOver(current *watch) bool {
 
 // advance records a new version, and offers the watch to leaves that wait.
 func (w *watch) advance() {
-	if w.awaited && reached(w.version, w.floor) {
+	entered := w.entryFloor != "" && reached(w.version, w.entryFloor)
+	if entered {
+		w.entryFloor = ""
+	}
+	if w.awaited && (entered || reached(w.version, w.floor)) {
 		w.awaited = false
 		w.settle()
 	}
@@ -84,6 +92,7 @@ func (w *watch) bequeath() {
 		if other != nil && other != w && other.running() && other.failure == nil && !other.follows(w) &&
 			(other.data != nil || other.asking < w.completed) {
 			other.raiseFloor(w.snapshot)
+			other.entryFloor = other.floor
 			other.resync()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/pkg/duck"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
@@ -86,13 +88,11 @@ type sighting struct {
 type modelObserver struct {
 	// last holds the reads of the last pass, and kept those of the last settled.
 	last, kept map[need]sighting
-	// disturbed excuses a wake: the observer has been failing, or held needs
-	// that it did not read again.
-	disturbed bool
 }
 
 type model struct {
 	*rig
+	auditor           *auditor
 	random            *rand.Rand
 	namespaces, names int
 	observers         map[types.NamespacedName]*modelObserver
@@ -111,7 +111,10 @@ func newModel(t *testing.T, seed uint64) *model {
 	config := defaults()
 	config.IdleGrace = []time.Duration{0, 300 * time.Millisecond}[m.random.IntN(2)]
 	config.AccessRecheck = 40 * time.Second
-	m.rig = newRigOn(t, s, config, func(s source.Source) source.Source { return &auditor{Source: s, t: t} })
+	m.rig = newRigOn(t, s, config, func(s source.Source) source.Source {
+		m.auditor = &auditor{Source: s, t: t, woken: map[types.NamespacedName]map[need]source.ChangeType{}}
+		return m.auditor
+	})
 	for range 4 {
 		m.hot = append(m.hot, m.coldKey())
 	}
@@ -228,7 +231,8 @@ func (m *model) pass(key types.NamespacedName, needs []need, result error) {
 	// Wakes that are under way belong to the pass before.
 	synctest.Wait()
 	m.takeWakes(key)
-	o.last, o.disturbed = map[need]sighting{}, false
+	m.auditor.take(key)
+	o.last = map[need]sighting{}
 	err := m.tracker.Observe(m.t.Context(), key, func(ctx context.Context) error {
 		errs := []error{result}
 		for _, n := range needs {
@@ -249,9 +253,6 @@ func (m *model) pass(key types.NamespacedName, needs []need, result error) {
 	if len(explanation.References) != len(want) {
 		m.t.Fatalf("%s has %d dependencies, want %d", key, len(explanation.References), len(want))
 	}
-	o.disturbed = len(want) > len(o.last) || slices.ContainsFunc(explanation.References, func(r tracker.ReferenceStatus) bool {
-		return r.State != "Live" && r.State != "NotFound"
-	})
 }
 
 func (m *model) read(ctx context.Context, n need) sighting {
@@ -259,7 +260,10 @@ func (m *model) read(ctx context.Context, n need) sighting {
 	var err error
 	switch {
 	case n.tracks:
-		return sighting{version: m.version(), err: tracker.Track(ctx, n.reference())}
+		if err := tracker.Track(ctx, n.reference()); err != nil {
+			m.t.Fatal(err)
+		}
+		return sighting{version: m.version()}
 	case n.scope.Name == "":
 		seen, err = tracker.List[spec](ctx, n.reference())
 	default:
@@ -327,27 +331,43 @@ func (m *model) changesSince(n need, from int) (ever, now bool) {
 	return ever, now
 }
 
+// checkWakes holds each need to guarantees 1 and 4 on its own, so that a wake for
+// one cannot cover up for another.
 func (m *model) checkWakes(key types.NamespacedName, o *modelObserver) {
-	must, may := false, o.disturbed
-	for n, s := range o.last {
-		forbidden := errors.Is(s.err, duck.ErrForbidden)
-		if s.err != nil || !m.allowed(n) {
-			must, may = must || !n.tracks && forbidden == m.allowed(n), true
-			continue
-		}
-		ever, now := m.changesSince(n, s.version)
-		must, may = must || now && (!n.tracks || !o.disturbed), may || ever
-		if n.tracks { // its cache may have been behind by any amount
-			ever, _ = m.changesSince(n, m.readAt[n])
-			may = may || ever
-		}
+	woken := m.auditor.take(key)
+	if len(woken) > 0 && m.takeWakes(key) == 0 {
+		m.t.Fatalf("guarantee 1: the tracker did not pass on the wakes of %s", key)
 	}
-	switch woken := m.takeWakes(key) > 0; {
-	case must && !woken:
-		m.t.Fatalf("guarantee 1: %s was not woken after %+v", key, o.last)
-	case woken && !may:
-		explanation, _ := m.tracker.Explain(key)
-		m.t.Fatalf("guarantee 4: %s was woken for nothing, last by %+v", key, explanation.Wakes[len(explanation.Wakes)-1])
+	for n, s := range o.last {
+		var must, may bool
+		switch {
+		case n.tracks:
+			// Its cache may have been behind by any amount, or not served at all.
+			// What came and went in a gap that it skipped is no change to it.
+			must = true
+			for version := range m.history(n.scope, m.readAt[n]) {
+				if version <= s.version && must {
+					_, must = m.changesSince(n, version)
+				}
+			}
+			may, _ = m.changesSince(n, m.readAt[n])
+			must, may = must && m.allowed(n), may || woken[n] == source.Synced || !m.allowed(n)
+		case s.err != nil:
+			must = !errors.Is(s.err, duck.ErrForbidden) || m.allowed(n)
+			may = must
+		case !m.allowed(n):
+			must, may = true, true
+		default:
+			may, must = m.changesSince(n, s.version)
+		}
+		// A slow step down the ladder shows as a sync, and a grant may come just
+		// after a denial was met.
+		may = may || m.restricted && woken[n] == source.Synced
+		if change, was := woken[n]; must && !was {
+			m.t.Fatalf("guarantee 1: %s was not woken for %+v after %+v", key, n, s)
+		} else if was && !may {
+			m.t.Fatalf("guarantee 4: %s was woken for %+v by %s after %+v", key, n, change, s)
+		}
 	}
 }
 
@@ -382,20 +402,37 @@ func (m *model) finish() {
 	}
 }
 
-// An auditor checks the half of guarantee 2 that a pass cannot see: at the
-// instant of a wake, a read already reflects its cause.
+// An auditor sees each wake's need. It also checks the half of guarantee 2 that a
+// pass cannot: at the instant of a wake, a read already reflects its cause.
 type auditor struct {
 	source.Source
 	t *testing.T
+
+	mu    sync.Mutex
+	woken map[types.NamespacedName]map[need]source.ChangeType
+}
+
+func (a *auditor) take(key types.NamespacedName) map[need]source.ChangeType {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	defer delete(a.woken, key)
+	return a.woken[key]
 }
 
 func (a *auditor) Subscribe(q source.Query, s source.Subscriber) source.Subscription {
-	return a.Source.Subscribe(q, audited{s, a.t})
+	n := need{kinds.Scope{Namespace: strings.TrimPrefix(q.Namespace, "*"), Name: q.Name, Selector: q.Selector}, q.Shape == shape.Metadata}
+	return a.Source.Subscribe(q, audited{s.(observerSubscriber), a, n}) //nolint:forcetypeassert // only a tracker subscribes
+}
+
+type observerSubscriber interface {
+	source.Subscriber
+	Observer() types.NamespacedName
 }
 
 type audited struct {
-	source.Subscriber
-	t *testing.T
+	observerSubscriber
+	*auditor
+	need need
 }
 
 func (a audited) Wake(s source.Subscription, change source.Change) {
@@ -407,5 +444,11 @@ func (a audited) Wake(s source.Subscription, change source.Change) {
 			}
 		}
 	}
-	a.Subscriber.Wake(s, change)
+	a.mu.Lock()
+	if a.woken[a.Observer()] == nil {
+		a.woken[a.Observer()] = map[need]source.ChangeType{}
+	}
+	a.woken[a.Observer()][a.need] = change.Type
+	a.mu.Unlock()
+	a.observerSubscriber.Wake(s, change)
 }

@@ -31,8 +31,8 @@ const (
 	// than maxPlanDelay, so that a burst goes wide at once.
 	planDelay    = 3 * time.Millisecond
 	maxPlanDelay = 100 * time.Millisecond
-	// maxUntried bounds the first attempts under way in one space, so that a
-	// namespace full of forbidden names does not hold up the others.
+	// maxUntried bounds a family's first attempts under way. All families share
+	// one pace, and a thousand forbidden scopes must not hold up the others.
 	maxUntried = 32
 )
 
@@ -41,6 +41,8 @@ type planner struct {
 	// first and last are when the pending plan was asked for, and last delayed.
 	first, last time.Time
 	crowded     bool
+	// untried counts, during a plan, the watches on their first attempt.
+	untried int
 }
 
 // replan has the planner run soon.
@@ -72,6 +74,12 @@ func (f *family) planWhenQuiet() {
 // called for as soon as they serve nobody.
 func (f *family) plan() {
 	f.measure()
+	f.planner.untried = 0
+	for w := range f.watches() {
+		if w.running() && !w.tried {
+			f.planner.untried++
+		}
+	}
 	f.planSpace(f.root)
 	for _, s := range f.spaces {
 		if s != f.root {
@@ -136,35 +144,50 @@ func (f *family) planSpace(s *space) {
 		f.settle(s)
 	}
 
-	untried := 0
 	for l, w := range s.narrow {
 		if f.rungOf(l) != RungName {
 			w.retire()
-		} else if w.running() && !w.tried {
-			untried++
 		}
 	}
 	if s.covers() || f.root.covers() {
 		return
 	}
 	for l := range s.leaves() {
-		if untried < maxUntried && f.rungOf(l) == RungName && f.ensure(s, l) {
-			untried++
+		if f.rungOf(l) == RungName {
+			f.ensure(s, l)
 		}
 	}
 }
 
-// ensure gives a leaf, or the space if l is nil, a watch. It reports whether it
-// started one.
-func (f *family) ensure(s *space, l *leaf) bool {
+// ensure gives a leaf, or the space if l is nil, a watch, unless that must wait
+// for a later plan. The end of each first attempt asks for one.
+func (f *family) ensure(s *space, l *leaf) {
 	w := s.watch
 	if l != nil {
 		w = s.narrow[l]
 	}
+	if w != nil && w.running() || f.planner.untried >= maxUntried && !s.proven() && (s != f.root || l != nil) {
+		return
+	}
 	if w == nil {
 		w = newWatch(f, s, l)
 	}
-	return !w.running() && w.start()
+	if w.start() {
+		f.planner.untried++
+	}
+}
+
+// proven reports whether a small space has a working watch, and so need not
+// queue behind those that may all be forbidden.
+func (s *space) proven() bool {
+	if len(s.narrow) <= busyAbove {
+		for _, w := range s.narrow {
+			if w.live() {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // retire stops a watch that is no longer wanted, which may be nil, unless
@@ -172,6 +195,7 @@ func (f *family) ensure(s *space, l *leaf) bool {
 func (w *watch) retire() {
 	if w != nil && (!w.live() || w.leaves.Load() == 0) {
 		w.stop()
+		w.family.replan() // it may have been holding up a first attempt
 	}
 }
 

@@ -22,9 +22,9 @@ const (
 	maxRetryAfter = time.Minute
 	// A watch that was followed for steadyAfter starts its backoff afresh.
 	steadyAfter = 2 * time.Second
-	// A resumed watch counts as connected at its first event, or after
-	// provenAfter: the server answers 200 before it says that it cannot resume.
-	provenAfter = 250 * time.Millisecond
+	// minProof is the least that a quiet watch must last to count as connected:
+	// the server answers 200 before it says that it cannot resume.
+	minProof = 250 * time.Millisecond
 )
 
 var (
@@ -51,6 +51,9 @@ type runner struct {
 	denied, spread bool
 	// interrupted says that the watch has yet to hear that all is well again.
 	interrupted bool
+	// barren is the longest that a resume has lasted, and then failed with no
+	// event, since all was last well.
+	barren time.Duration
 }
 
 func (r *runner) run(ctx context.Context) {
@@ -102,9 +105,13 @@ func (r *runner) attempt(ctx context.Context) error {
 	timedOut := lifetime >= time.Second && lasted >= lifetime.Truncate(time.Second)*9/10
 	switch {
 	case errors.Is(context.Cause(requestCtx), errRecheck), errors.Is(err, io.EOF) && timedOut:
+		r.barren = 0
 		return nil
 	case errors.Is(err, io.EOF):
-		return errClosed
+		err = errClosed
+	}
+	if r.interrupted {
+		r.barren = max(r.barren, lasted)
 	}
 	return err
 }
@@ -118,8 +125,11 @@ func (r *runner) open(ctx context.Context, opts kubeapi.WatchOptions) (kubeapi.S
 func (r *runner) follow(ctx context.Context, stream kubeapi.Stream) error {
 	w := r.watch
 	if r.interrupted {
-		// Ending the attempt cancels ctx, after which report does nothing.
-		defer time.AfterFunc(min(provenAfter, r.engine.config.AccessRecheck/4), func() { w.report(ctx, w.connected) }).Stop()
+		// Outlasting the resumes that failed keeps a server that fails each one
+		// late from passing for healthy. Once ctx ends, report does nothing.
+		c := &r.engine.config
+		proof := min(max(minProof, 2*r.barren), c.StallTimeout, c.AccessRecheck/4, c.StalenessBound/4)
+		defer time.AfterFunc(proof, func() { w.report(ctx, w.connected) }).Stop()
 	}
 	for {
 		event, err := stream.Next()
@@ -142,7 +152,7 @@ func (r *runner) follow(ctx context.Context, stream kubeapi.Stream) error {
 		if !applied {
 			return context.Cause(ctx)
 		}
-		r.version, r.interrupted = event.Object.ResourceVersion, false
+		r.version, r.interrupted, r.barren = event.Object.ResourceVersion, false, 0
 	}
 }
 

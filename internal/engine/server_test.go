@@ -87,6 +87,8 @@ type server struct {
 	// listsRules makes the rules review exhaustive.
 	listsRules bool
 	requests   []string
+	// intercept, if set, wraps the opening of each watch.
+	intercept func(ctx context.Context, scope kinds.Scope, open func() (kubeapi.Stream, error)) (kubeapi.Stream, error)
 }
 
 func newServer(seed uint64) *server {
@@ -220,6 +222,14 @@ func (s *server) List(_ context.Context, t kubeapi.Target, each func(*shape.Obje
 }
 
 func (s *server) Watch(ctx context.Context, t kubeapi.Target, opts kubeapi.WatchOptions) (kubeapi.Stream, error) {
+	open := func() (kubeapi.Stream, error) { return s.open(ctx, t, opts) }
+	if s.intercept != nil {
+		return s.intercept(ctx, t.Scope, open)
+	}
+	return open()
+}
+
+func (s *server) open(ctx context.Context, t kubeapi.Target, opts kubeapi.WatchOptions) (kubeapi.Stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.admit("watch", t.Scope); err != nil {

@@ -201,7 +201,7 @@ func (w *watch) synced(objects store, version string) {
 	w.version, w.snapshot = version, version
 	w.asked, w.completed = w.asking, w.family.engine.order.Add(1)
 	if w.floor == w.oldFloor {
-		w.floor = "" // passed, even if a restored server's versions went back
+		w.floor, w.entryFloor = "", "" // passed, even if a restored server's versions went back
 	}
 	w.recover()
 	w.settle()
@@ -231,7 +231,10 @@ func (w *watch) changed(subject, current *shape.Object) {
 	} else {
 		objects.remove(subject.Namespace, subject.Name)
 	}
-	w.version = subject.ResourceVersion
+	// A registered informer's resync replays old versions.
+	if reached(subject.ResourceVersion, w.version) {
+		w.version = subject.ResourceVersion
+	}
 	w.family.dispatch(w, old, current, subject)
 	w.advance()
 }
@@ -252,14 +255,17 @@ func (w *watch) interrupt(cause error) {
 	switch {
 	case w.failure != nil && w.failure.reason == failure.Unavailable:
 		// The first cause stays, or every retry would rewrite conditions.
-	case !w.interrupted.IsZero():
-	case w.data != nil:
+	case w.denied() && w.leaves.Load() == 0:
+		// It must go on counting as denied, so that the rungs below it serve.
+	case w.interrupted.IsZero():
 		w.interrupted = time.Now()
-		w.enter(source.StateReconnecting)
-		w.giveUpAfter(config.StalenessBound)
-	default:
-		w.interrupted = time.Now()
-		w.giveUpAfter(config.patience())
+		if w.data != nil {
+			w.enter(source.StateReconnecting)
+			w.giveUpAfter(config.StalenessBound)
+		}
+	case w.data == nil && time.Since(w.interrupted) >= config.patience():
+		w.clearDeadline()
+		w.fail(&answer{from: w, reason: failure.Unavailable, cause: w.lastError})
 	}
 }
 
@@ -269,11 +275,15 @@ func (w *watch) forbid(verb, user string, allowed rules) {
 	w.tried, w.rules, w.interrupted = true, allowed, time.Time{}
 	w.clearDeadline()
 	w.returnSlot()
-	if !same {
-		w.bequeath()
-		w.data = nil
-		w.fail(&answer{from: w, reason: failure.Forbidden, verb: verb, user: user})
+	if same {
+		return
 	}
+	w.bequeath()
+	if revoked := w.data; revoked != nil {
+		w.family.withdraw(revoked)
+	}
+	w.data = nil
+	w.fail(&answer{from: w, reason: failure.Forbidden, verb: verb, user: user})
 }
 
 func (w *watch) fail(a *answer) {
@@ -299,6 +309,7 @@ func (w *watch) giveUpAfter(d time.Duration) {
 		if w.interrupted.IsZero() {
 			cause = fmt.Sprintf("its watch has not synced within %v", d)
 		}
+		w.tried = true
 		w.fail(&answer{from: w, reason: failure.Unavailable, cause: cause})
 	})
 	w.deadline = timer

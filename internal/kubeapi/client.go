@@ -4,6 +4,7 @@
 package kubeapi
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,10 +14,12 @@ import (
 	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 )
 
-// A Client talks to one API server. It never retries.
+// A Client talks to one API server. It repeats a request only when the answer
+// may have come from a server that was still starting.
 type Client struct {
 	http  *http.Client
 	base  *url.URL
@@ -64,7 +67,7 @@ type request struct {
 	query  url.Values
 	header http.Header
 	// body makes the request a POST.
-	body io.Reader
+	body []byte
 	// patience bounds the wait for the response's header. Unless the response
 	// is endless, it bounds each silence in the body too.
 	patience time.Duration
@@ -74,6 +77,15 @@ type request struct {
 // do returns a response of status 2xx or 304, or else an error, which is an
 // *apierrors.StatusError if the server answered.
 func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
+	start := time.Now()
+	resp, err := c.send(ctx, r)
+	if apierrors.IsForbidden(err) && c.conns.outwaitWarmUp(ctx, start) {
+		return c.send(ctx, r)
+	}
+	return resp, err
+}
+
+func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	target := *c.base
 	target.Path = strings.TrimSuffix(target.Path, "/") + "/" + strings.Join(r.path, "/")
 	target.RawPath = ""
@@ -84,12 +96,12 @@ func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
-	req, err := http.NewRequestWithContext(ctx, method, target.String(), r.body)
+	req, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(r.body))
 	if err != nil {
 		cancel(nil)
 		return nil, err
 	}
-	req.Header = r.header
+	req.Header = r.header.Clone()
 	body := &guardedBody{ctx: ctx, cancel: cancel, patience: r.patience}
 	body.timer = time.AfterFunc(r.patience, func() {
 		cancel(fmt.Errorf("the API server sent nothing for %v", r.patience))

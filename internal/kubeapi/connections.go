@@ -20,6 +20,31 @@ type connections struct {
 	mu     sync.Mutex
 	open   map[*connection]struct{}
 	closed bool
+	// lost says that contact with the server is broken, and regained when it last
+	// came back.
+	lost     bool
+	regained time.Time
+}
+
+// warmUp is how long after contact is regained a denial is doubted. A starting
+// server answers before it has loaded its RBAC rules and its CRDs: with 403,
+// and with a discovery that lacks their groups.
+const warmUp = 3 * time.Second
+
+// outwaitWarmUp reports whether a request that began at start may have met a
+// starting server. If so, it first waits until one would not.
+func (cs *connections) outwaitWarmUp(ctx context.Context, start time.Time) bool {
+	cs.mu.Lock()
+	warm := cs.regained.Add(warmUp)
+	cs.mu.Unlock()
+	if !start.Before(warm) {
+		return false
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Until(warm)):
+	}
+	return true
 }
 
 func newConnections(dial dialFunc) *connections {
@@ -31,11 +56,12 @@ func newConnections(dial dialFunc) *connections {
 
 func (cs *connections) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := cs.next(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
+	if err != nil {
+		cs.lost = cs.lost || ctx.Err() == nil
+		return nil, err
+	}
 	if cs.closed {
 		_ = conn.Close()
 		return nil, net.ErrClosed
@@ -52,7 +78,7 @@ func (cs *connections) closeSilent(d time.Duration) {
 	open := slices.Collect(maps.Keys(cs.open))
 	cs.mu.Unlock()
 	for _, c := range open {
-		if time.Since(c.dialled)-time.Duration(c.heard.Load()) >= d {
+		if time.Since(c.dialled)-time.Duration(c.heard.Load()) >= d || d == 0 {
 			_ = c.Close()
 		}
 	}
@@ -75,15 +101,25 @@ type connection struct {
 
 func (c *connection) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if n > 0 {
-		c.heard.Store(int64(time.Since(c.dialled)))
+	// The first read, not the dial: a server listens long before it serves.
+	if n > 0 && c.heard.Swap(max(int64(time.Since(c.dialled)), 1)) == 0 {
+		c.owner.answered()
 	}
 	return n, err
+}
+
+func (cs *connections) answered() {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if cs.lost {
+		cs.lost, cs.regained = false, time.Now()
+	}
 }
 
 func (c *connection) Close() error {
 	c.owner.mu.Lock()
 	delete(c.owner.open, c)
+	c.owner.lost = c.owner.lost || len(c.owner.open) == 0
 	c.owner.mu.Unlock()
 	return c.Conn.Close()
 }

@@ -46,7 +46,7 @@ func (c *Client) Discover(ctx context.Context, groups []string) (*kinds.Catalog,
 			return nil, err
 		}
 	}
-	if err := c.refresh(ctx, &c.groups); err != nil {
+	if err := c.refreshGroups(ctx); err != nil {
 		return nil, err
 	}
 	broken := map[schema.GroupVersion]string{}
@@ -58,6 +58,31 @@ func (c *Client) Discover(ctx context.Context, groups []string) (*kinds.Catalog,
 		broken[gv] = s.cause
 	}
 	return kinds.NewCatalog(slices.Concat(c.core.entries, c.groups.entries), broken), nil
+}
+
+// refreshGroups does not take a starting server's word that a kind is missing.
+func (c *Client) refreshGroups(ctx context.Context) error {
+	start, next := time.Now(), c.groups
+	err := c.refresh(ctx, &next)
+	if err == nil && !next.keepsAll(c.groups) && c.conns.outwaitWarmUp(ctx, start) {
+		err = c.refresh(ctx, &next)
+	}
+	if err == nil {
+		c.groups = next
+	}
+	return err
+}
+
+// keepsAll reports whether doc is known to have every resource that came before.
+func (doc *document) keepsAll(before document) bool {
+	if doc.etag != "" && doc.etag == before.etag {
+		return true
+	}
+	has := make(map[kinds.Resource]bool, len(doc.entries))
+	for _, e := range doc.entries {
+		has[e.Resource] = true
+	}
+	return !before.fetched.IsZero() && !slices.ContainsFunc(before.entries, func(e kinds.Entry) bool { return !has[e.Resource] })
 }
 
 func (c *Client) refresh(ctx context.Context, doc *document) error {

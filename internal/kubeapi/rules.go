@@ -1,7 +1,6 @@
 package kubeapi
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -29,7 +28,7 @@ func (c *Client) NamesAllowed(ctx context.Context, resource schema.GroupResource
 	resp, err := c.do(ctx, request{
 		path:     []string{"apis", authorizationv1.GroupName, "v1", "selfsubjectrulesreviews"},
 		header:   http.Header{"Accept": {"application/json"}, "Content-Type": {"application/json"}},
-		body:     bytes.NewReader(body),
+		body:     body,
 		patience: c.stall,
 	})
 	if err != nil {

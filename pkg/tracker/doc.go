@@ -13,7 +13,8 @@
 //  1. No lost wake. Once a pass has read or tracked something, a later change to
 //     it wakes the observer at least once: creation, update, deletion,
 //     re-creation, entering or leaving a selector. This holds across relists,
-//     changes of scope and restarts of the API server.
+//     changes of scope and restarts of the API server. As with any watch, a
+//     change that is made and undone within a gap in it goes unseen.
 //  2. No stale answer. Get, List and Field never return what is older than the
 //     change that caused the wake through that reference and shape, nor older
 //     than an earlier read of it. A wake from Track can run ahead of a cache of

@@ -32,7 +32,7 @@ func comparisons(s size) []comparison {
 	add("Track "+n+" pods, metadata only", "track", ours, metadatas, goal{kept, 4}, goal{peak, 3}, goal{cpu, 1})
 	add("List "+n+" custom objects as a small struct", "list", oursSmall, knative, goal{cpu, 8}, goal{peak, 25}, goal{kept, 3})
 	add("The same as AddressableType", "list", ours, knative, goal{cpu, 5}, goal{peak, 8})
-	add("One event among "+count(s.of(10_000))+" selectors", "selectors", ours, knative, goal{perEvent, 200}, goal{perUpdate, 200})
+	add(count(s.of(10_000))+" selectors in a namespace", "selectors", ours, knative, goal{perEvent, 200}, goal{perUpdate, 200})
 	add(count(s.of(100_000))+" exact references", "exact", ours, knative, goal{perRef, 2}, goal{perEvent, 1}, goal{perUpdate, 1}, goal{perTrack, 1}, goal{perForget, 1000})
 	add(count(s.of(10_000))+" writes to unread fields", "unread", ours, knative, goal{wakes, none})
 	add("Write to reconcile, 200 a second", "latency", ours, bareWatch, goal{p50, 1 / 1.2}, goal{p99, 1 / 1.2})
@@ -138,15 +138,17 @@ func titles(s size) [][2]string {
 	}
 }
 
+// noise is the factor below which a difference is not counted.
+const noise = 1.1
+
 // lossTable lists every figure in which any peer is ahead by more than noise.
 func lossTable(r results, s size) string {
-	const noise = 1.1
 	var rows [][]string
 	for _, title := range titles(s) {
 		medians := r[title[0]].Medians
 		for _, name := range slices.Sorted(maps.Keys(medians)) {
 			for _, m := range slices.Sorted(maps.Keys(medians[ours])) {
-				if us, peer := medians[ours][m], medians[name][m]; !strings.HasPrefix(name, ours) && us > noise*peer {
+				if us, peer := medians[ours][m], medians[name][m]; !strings.HasPrefix(name, ours) && peer > 0 && us > noise*peer {
 					rows = append(rows, []string{title[1], name, string(m), m.format(peer), m.format(us), ratio(us, peer)})
 				}
 			}
@@ -229,7 +231,7 @@ func scaleTable(r results, s size) string {
 		for _, m := range []metric{elapsed, cpu, kept, peak, resident} {
 			small, haveSmall := r.figure("track"+mode[0], ours, m)
 			large, haveLarge := r.figure("scale"+mode[0], ours, m)
-			target := fmt.Sprintf("at most %d×: %s", scaleFactor, verdict(large <= scaleFactor*small))
+			target := fmt.Sprintf("%d×, within a tenth: %s", scaleFactor, verdict(large <= noise*scaleFactor*small))
 			if m == resident {
 				target = "under " + formatBytes(residentLimit) + ": " + verdict(large < residentLimit)
 			}

@@ -40,7 +40,7 @@ func TestABurstGoesWideAtOnceAndWakesEachObserverOnce(t *testing.T) {
 }
 
 func TestSlowGrowthNeverHoldsMoreThanAHundredWatches(t *testing.T) {
-	for _, namespaces := range []int{1, 4, 5, 50} {
+	for _, namespaces := range []int{1, 4, 5, 32, 50, 64, 200} {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, defaults())
 			r.server.maxLag = 5 * time.Second
@@ -60,12 +60,19 @@ func TestTheLadderComesBackDownWithoutAWake(t *testing.T) {
 		r := newRig(t, defaults())
 		r.getAll(10, 10)
 		elapse(time.Second)
+		expect(t, "rungs while namespaces are few", r.rungs(), counts{"namespace": 10})
+		r.getAll(70, 10)
+		elapse(time.Second)
 		expect(t, "rungs", r.rungs(), counts{"cluster": 1})
 		r.takeAllWakes()
 
-		r.tracker.ForgetIf(func(key types.NamespacedName) bool { return key.Namespace > "n1" })
+		r.tracker.ForgetIf(func(key types.NamespacedName) bool { return key.Namespace >= "n3" })
 		elapse(time.Minute)
 		expect(t, "rungs within the hysteresis", r.rungs(), counts{"cluster": 1})
+
+		r.tracker.ForgetIf(func(key types.NamespacedName) bool { return key.Namespace > "n1" })
+		elapse(time.Minute)
+		expect(t, "rungs", r.rungs(), counts{"namespace": 2})
 
 		r.tracker.ForgetIf(func(key types.NamespacedName) bool { return key.Namespace > "n0" || key.Name > "w2" })
 		elapse(time.Minute)
@@ -90,14 +97,14 @@ func TestTheWidestRungCanBePinned(t *testing.T) {
 func TestLosingTheClusterStepsDownUnnoticed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, defaults())
-		r.getAll(10, 10)
+		r.getAll(70, 10)
 		elapse(time.Second)
 		r.takeAllWakes()
 		r.server.with(func() { r.server.allows = func(s kinds.Scope) bool { return s.Namespace != "" && s.Namespace != "n9" } })
 		elapse(time.Minute)
-		expect(t, "rungs", r.rungs(), counts{"namespace": 9})
+		expect(t, "rungs", r.rungs(), counts{"namespace": 69})
 		expect(t, "wakes", r.takeAllWakes(), 10)
-		expect(t, "reads", r.getAll(10, 10), counts{"NotFound": 90, "Forbidden": 10})
+		expect(t, "reads", r.getAll(70, 10), counts{"NotFound": 690, "Forbidden": 10})
 	})
 }
 

@@ -185,7 +185,7 @@ func (e *Engine) lockFamily(key familyKey) *family {
 func (e *Engine) Subscribe(q source.Query, subscriber source.Subscriber) source.Subscription {
 	f := e.lockFamily(familyKey{q.Kind, q.Shape})
 	defer f.mu.Unlock()
-	s := newSubscription(f, q, subscriber)
+	s := newSubscription(q, subscriber)
 	f.attach(s, q)
 	return s
 }

@@ -65,8 +65,7 @@ func newFamily(e *Engine, key familyKey) *family {
 }
 
 func (f *family) clearTree() {
-	f.root = newSpace("")
-	f.root.informer = f.informerFor("")
+	f.root = newSpace(f, "")
 	f.spaces = map[string]*space{"": f.root}
 	f.rejected = map[*subscription]struct{}{}
 	f.idle = nil
@@ -154,8 +153,7 @@ func (f *family) attach(s *subscription, q source.Query) {
 	namespace := resource.ScopeOf(q).Namespace
 	home := f.spaces[namespace]
 	if home == nil {
-		home = newSpace(namespace)
-		home.informer = f.informerFor(namespace)
+		home = newSpace(f, namespace)
 		f.spaces[namespace] = home
 	}
 	l := home.find(q)

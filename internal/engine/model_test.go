@@ -105,7 +105,7 @@ type model struct {
 
 func newModel(t *testing.T, seed uint64) *model {
 	m := &model{random: rand.New(rand.NewPCG(seed, 2)), observers: map[types.NamespacedName]*modelObserver{}, readAt: map[need]int{}}
-	m.namespaces, m.names = []int{1, 2, 8}[m.random.IntN(3)], 30
+	m.namespaces, m.names = []int{1, 2, 8, 200}[m.random.IntN(4)], 30
 	s := newServer(seed)
 	s.maxLag, s.noStreaming, s.listsRules = 200*time.Millisecond, seed%5 == 4, seed%2 == 0
 	config := defaults()
@@ -154,7 +154,7 @@ func (m *model) era() {
 	demand := 0
 	for step := range 150 {
 		if step%30 == 0 {
-			demand = []int{1, 1, 2, 12, 50}[m.random.IntN(5)]
+			demand = []int{1, 1, 2, 12, 80}[m.random.IntN(5)]
 		}
 		m.step(demand)
 		if m.random.IntN(2) == 0 {

@@ -20,7 +20,8 @@ const (
 const (
 	// A space is watched whole above so many leaves, until it is down to few.
 	busyAbove, busyUntil = 16, 4
-	// The cluster is watched whole above so many watches, until few would do.
+	// Above so many watches a family is crowded, until few would do: each
+	// namespace is then watched whole. If that is still too many, the cluster is.
 	crowdedAbove, crowdedUntil = 64, 16
 	// maxHeld also counts the watches that are waiting to hand over.
 	maxHeld = 96
@@ -40,7 +41,9 @@ type planner struct {
 	timer *time.Timer
 	// first and last are when the pending plan was asked for, and last delayed.
 	first, last time.Time
-	crowded     bool
+	// crowded is judged on the watches by name, and sprawling on those that are
+	// left when each namespace has one.
+	crowded, sprawling bool
 	// untried counts, during a plan, the watches on their first attempt.
 	untried int
 }
@@ -88,34 +91,50 @@ func (f *family) plan() {
 	}
 }
 
-// measure updates the two judgements that have hysteresis.
+// measure updates the judgements that have hysteresis.
 func (f *family) measure() {
-	needed, held := 0, 0
+	p := &f.planner
+	needed := 0
 	for _, s := range f.spaces {
 		s.busy = s.size() > busyAbove || s.busy && s.size() > busyUntil
+		needed += s.watchesNeeded(false)
+	}
+	p.crowded = needed > crowdedAbove || p.crowded && needed > crowdedUntil
+
+	needed = 0
+	handingOver := 0
+	for _, s := range f.spaces {
+		needed += s.watchesNeeded(p.crowded && s != f.root)
 		switch {
-		case s.informer != nil:
-		case s.busy || s.selectors[""] != nil:
-			needed++
-			held++
-			if !s.watch.denied() { // else the cluster would be denied too
-				held += len(s.narrow)
-			}
-		default:
-			needed += s.size()
-			held += s.size()
-			if s.watch != nil {
-				held++
-			}
+		case s.watch.denied(): // then the cluster would be too
+		case s.callsForOne(p.crowded && s != f.root):
+			handingOver += len(s.narrow)
+		case s.watch != nil:
+			handingOver++
 		}
 	}
-	p := &f.planner
-	p.crowded = needed > crowdedAbove || held > maxHeld || p.crowded && needed > crowdedUntil
+	p.sprawling = needed > crowdedAbove || needed+handingOver > maxHeld || p.sprawling && needed > crowdedUntil
+}
+
+// callsForOne reports whether demand is best met by one watch on the whole
+// space. When watches are crowded, any saving counts.
+func (s *space) callsForOne(crowded bool) bool {
+	return s.busy || s.selectors[""] != nil || crowded && (s.size() > 1 || s.wide)
+}
+
+func (s *space) watchesNeeded(crowded bool) int {
+	switch {
+	case s.informer != nil:
+		return 0
+	case s.callsForOne(crowded):
+		return 1
+	}
+	return s.size()
 }
 
 // wantsWide reports whether a space should be watched whole.
 func (f *family) wantsWide(s *space) bool {
-	widest, crowded := f.engine.config.WidestRung, f.planner.crowded
+	widest := f.engine.config.WidestRung
 	switch {
 	case s.informer != nil:
 		return s.size() > 0 || s == f.root
@@ -124,10 +143,9 @@ func (f *family) wantsWide(s *space) bool {
 	case s.selectors[""] != nil:
 		return true
 	case s == f.root:
-		return widest >= RungCluster && (s.busy || crowded)
+		return widest >= RungCluster && (s.busy || f.planner.sprawling)
 	}
-	// Where the cluster is called for but out of reach, any saving counts.
-	return widest >= RungNamespace && (s.busy || crowded && (s.size() > 1 || s.wide))
+	return widest >= RungNamespace && s.callsForOne(f.planner.crowded)
 }
 
 // covers reports whether the space's own watch is to serve all under it.

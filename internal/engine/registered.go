@@ -78,7 +78,7 @@ func (f *family) findInformers() {
 // borrow feeds the watch from an informer until ctx ends. The informer updates
 // its store before it calls a handler, so a wake never runs ahead of a lister.
 func (w *watch) borrow(ctx context.Context, target kubeapi.Target, informer cache.SharedInformer) {
-	b := &borrower{watch: w, target: target, decoder: shape.NewDecoder(target.Shape, target.Resource.GroupVersionKind()), initial: store{}}
+	b := &borrower{watch: w, target: target, decoder: shape.NewDecoder(target.Shape, target.Resource.GroupVersionKind()), objects: store{}}
 	handle, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(obj any) { b.event(ctx, obj, false) },
 		UpdateFunc: func(_, obj any) { b.event(ctx, obj, false) },
@@ -94,8 +94,8 @@ func (w *watch) borrow(ctx context.Context, target kubeapi.Target, informer cach
 	case <-ctx.Done():
 	case <-handle.HasSyncedChecker().Done():
 		b.mu.Lock()
-		w.report(ctx, func() { w.synced(b.initial, "") })
-		b.initial = nil
+		w.report(ctx, func() { w.synced(b.objects, "") })
+		b.synced = true
 		b.mu.Unlock()
 		<-ctx.Done()
 	}
@@ -107,9 +107,11 @@ type borrower struct {
 	target  kubeapi.Target
 	decoder *shape.Decoder
 
-	mu sync.Mutex
-	// initial gathers the objects until the informer has synced.
-	initial store
+	// objects becomes the watch's cache once the informer has synced. Only the
+	// handler writes it, so the handler reads it with no lock.
+	objects store
+	mu      sync.Mutex
+	synced  bool
 }
 
 func (b *borrower) event(ctx context.Context, obj any, deleted bool) {
@@ -127,11 +129,11 @@ func (b *borrower) event(ctx context.Context, obj any, deleted bool) {
 	}
 
 	b.mu.Lock()
-	gathering := b.initial != nil
+	gathering := !b.synced
 	if gathering && deleted {
-		b.initial.remove(subject.Namespace, subject.Name)
+		b.objects.remove(subject.Namespace, subject.Name)
 	} else if gathering {
-		b.initial.put(subject)
+		b.objects.put(subject)
 	}
 	b.mu.Unlock()
 	if !gathering {
@@ -140,9 +142,12 @@ func (b *borrower) event(ctx context.Context, obj any, deleted bool) {
 }
 
 func (b *borrower) convert(obj metav1.Object, identityOnly bool) *shape.Object {
-	o := &shape.Object{
-		Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: string(obj.GetUID()),
-		ResourceVersion: obj.GetResourceVersion(), Labels: shape.NewLabels(obj.GetLabels()),
+	o := &shape.Object{Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: string(obj.GetUID()), ResourceVersion: obj.GetResourceVersion()}
+	set := obj.GetLabels()
+	if old := b.objects.get(o.Namespace, o.Name); old != nil && sameLabels(old.Labels, set) {
+		o.Labels = old.Labels // interning them again is half the cost of an event
+	} else {
+		o.Labels = shape.NewLabels(set)
 	}
 	if identityOnly || b.target.Shape == shape.Metadata {
 		return o
@@ -154,6 +159,17 @@ func (b *borrower) convert(obj metav1.Object, identityOnly bool) *shape.Object {
 		return o
 	}
 	return decoded
+}
+
+func sameLabels(interned shape.Labels, set map[string]string) bool {
+	n := 0
+	for key, value := range interned.All() {
+		if other, has := set[key]; !has || other != value {
+			return false
+		}
+		n++
+	}
+	return n == len(set)
 }
 
 func (b *borrower) decode(obj metav1.Object) (*shape.Object, error) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"sync"
 	"sync/atomic"
 	"unique"
 
@@ -10,53 +11,66 @@ import (
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
-// A subscription keeps only the part of its query that its family and leaf do
-// not, since there is one for every reference of every observer.
+// A subscription keeps only the part of its query that its leaf does not, since
+// there is one for every reference of every observer.
 type subscription struct {
-	family     *family
 	subscriber source.Subscriber
-	// leaf is written under the family's mutex, and read by Query without it.
-	leaf           atomic.Pointer[leaf]
+	// leaf is written under the family's mutex, and read without it to find the
+	// family and the query, which are the same for every leaf that it is given.
+	leaf atomic.Pointer[leaf]
+	// A cancelled subscription is its own next.
 	previous, next *subscription
-	namespace      unique.Handle[string]
-	namespacedOnly bool
-	cancelled      bool
+	placement      unique.Handle[placement]
 }
 
-func newSubscription(f *family, q source.Query, subscriber source.Subscriber) *subscription {
-	return &subscription{family: f, subscriber: subscriber, namespace: unique.Make(q.Namespace), namespacedOnly: q.NamespacedOnly}
+// A placement is what decides a query's space, once its kind's scope is known.
+type placement struct {
+	namespace      string
+	namespacedOnly bool
 }
+
+func newSubscription(q source.Query, subscriber source.Subscriber) *subscription {
+	return &subscription{subscriber: subscriber, placement: unique.Make(placement{q.Namespace, q.NamespacedOnly})}
+}
+
+func (s *subscription) family() *family { return s.leaf.Load().space.family }
+
+// lock locks the family's mutex, and returns it.
+func (s *subscription) lock() *sync.Mutex {
+	mu := &s.family().mu
+	mu.Lock()
+	return mu
+}
+
+func (s *subscription) cancelled() bool { return s.next == s }
 
 func (s *subscription) Subscriber() source.Subscriber { return s.subscriber }
 
 func (s *subscription) Query() source.Query {
-	scope := s.leaf.Load().scope()
+	f, scope, where := s.family(), s.leaf.Load().scope(), s.placement.Value()
 	return source.Query{
-		Kind: s.family.kind, Shape: s.family.shape,
-		Namespace: s.namespace.Value(), Name: scope.Name, Selector: scope.Selector,
-		NamespacedOnly: s.namespacedOnly,
+		Kind: f.kind, Shape: f.shape,
+		Namespace: where.namespace, Name: scope.Name, Selector: scope.Selector,
+		NamespacedOnly: where.namespacedOnly,
 	}
 }
 
 func (s *subscription) Cancel() {
-	s.family.mu.Lock()
-	defer s.family.mu.Unlock()
-	if !s.cancelled {
-		s.cancelled = true
-		s.family.detach(s)
+	defer s.lock().Unlock()
+	if !s.cancelled() {
+		s.family().detach(s)
+		s.next = s
 	}
 }
 
 func (s *subscription) Err() error {
-	s.family.mu.Lock()
-	defer s.family.mu.Unlock()
+	defer s.lock().Unlock()
 	_, err := s.objects()
 	return err
 }
 
 func (s *subscription) Get(namespace, name string) (*shape.Object, error) {
-	s.family.mu.Lock()
-	defer s.family.mu.Unlock()
+	defer s.lock().Unlock()
 	objects, err := s.objects()
 	if err != nil {
 		return nil, err
@@ -70,7 +84,7 @@ func (s *subscription) Get(namespace, name string) (*shape.Object, error) {
 			return o, nil
 		}
 	}
-	return nil, s.family.resource.Missing(namespace, name)
+	return nil, s.family().resource.Missing(namespace, name)
 }
 
 func (s *subscription) List() ([]*shape.Object, error) {
@@ -80,8 +94,7 @@ func (s *subscription) List() ([]*shape.Object, error) {
 }
 
 func (s *subscription) collect() ([]*shape.Object, error) {
-	s.family.mu.Lock()
-	defer s.family.mu.Unlock()
+	defer s.lock().Unlock()
 	objects, err := s.objects()
 	l := s.leaf.Load()
 	var list []*shape.Object
@@ -96,11 +109,11 @@ func (s *subscription) collect() ([]*shape.Object, error) {
 // objects returns the store that answers the subscription, which may hold more
 // than it covers. The family's mutex is held.
 func (s *subscription) objects() (store, error) {
-	f, l := s.family, s.leaf.Load()
+	f, l := s.family(), s.leaf.Load()
 	switch {
 	case f.engine.expired():
 		return nil, failure.New(failure.Unavailable, "cannot read %s: %v", f.kind.GroupKind(), errStopped)
-	case s.cancelled:
+	case s.cancelled():
 		return nil, kinds.Pending(s.Query())
 	case l.answer != nil:
 		return l.answer.objects, l.answer.errorFor(f.resource, l.scope())

@@ -15,6 +15,7 @@ import (
 // empty, is the cluster: its own leaves are cluster-scoped objects and
 // selectors over all namespaces.
 type space struct {
+	family    *family
 	namespace string
 	names     map[string]*leaf
 	selectors map[string]*leaf
@@ -30,8 +31,11 @@ type space struct {
 	busy, wide bool
 }
 
-func newSpace(namespace string) *space {
-	return &space{namespace: namespace, names: map[string]*leaf{}, selectors: map[string]*leaf{}, narrow: map[*leaf]*watch{}}
+func newSpace(f *family, namespace string) *space {
+	return &space{
+		family: f, namespace: namespace, informer: f.informerFor(namespace),
+		names: map[string]*leaf{}, selectors: map[string]*leaf{}, narrow: map[*leaf]*watch{},
+	}
 }
 
 func (s *space) size() int { return len(s.names) + len(s.selectors) }

@@ -58,7 +58,8 @@ func Causes(ctx context.Context) []Cause {
 type Explanation struct {
 	Observer   types.NamespacedName `json:"observer"`
 	References []ReferenceStatus    `json:"references"`
-	// Wakes holds the latest eight, oldest first.
+	// Wakes holds the latest eight, oldest first. Those that a pass has seen are
+	// kept only while they are among the tracker's last few thousand.
 	Wakes []Cause `json:"wakes"`
 }
 
@@ -91,20 +92,17 @@ func (t *Tracker) Explain(key types.NamespacedName) (Explanation, bool) {
 	return explanation, found
 }
 
-func (t *Tracker) inspect(key types.NamespacedName) (subscriptions []source.Subscription, wakes []wake, found bool) {
+func (t *Tracker) inspect(key types.NamespacedName) (subscriptions []source.Subscription, wakes []record, found bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	o := t.observers[key]
+	o := t.observers[key.Namespace][key.Name]
 	if o == nil {
 		return nil, nil, false
 	}
 	for d := o.first; d != nil; d = d.next {
 		subscriptions = append(subscriptions, d.subscription)
 	}
-	if o.extras != nil {
-		wakes = slices.Clone(o.extras.wakes)
-	}
-	return subscriptions, wakes, true
+	return subscriptions, append(t.history.of(key), o.wakes.records(key)...), true
 }
 
 func statusOf(s source.Subscription) ReferenceStatus {

@@ -4,71 +4,96 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
-// historyLength is how many wakes an observer remembers.
-const historyLength = 8
+const (
+	// maxCauses is how many wakes of one observer are told.
+	maxCauses = 8
+	// historyLength is how many wakes a tracker remembers once their passes have
+	// begun. A bound for each observer would cost more than its references do.
+	historyLength = 4096
+)
 
-// A wake is a Cause in the form that is cheapest to record.
+// A wake waits for its observer's next pass.
 type wake struct {
-	// Once the subscription is released, its query is kept instead, so that the
-	// history holds on to nothing of the source's.
-	subscription source.Subscription
-	query        *source.Query
-
+	subscription    source.Subscription
 	change          source.ChangeType
 	namespace, name string
 	unixNano        int64
+	earlier         *wake
 }
 
-// A history is an observer's latest wakes, oldest first.
+// push puts the wake at the head of a list, newest first, and returns the list.
+func (w wake) push(latest *wake) *wake {
+	link := &latest
+	for n := 1; *link != nil && n < maxCauses; n++ {
+		link = &(*link).earlier
+	}
+	head := *link // the oldest of a full list is used again
+	if *link = nil; head == nil {
+		head = new(wake)
+	}
+	w.earlier = latest
+	*head = w
+	return head
+}
+
+// A record is a wake that holds on to nothing of the source's.
+type record struct {
+	observer types.NamespacedName
+	query    source.Query
+	wake
+}
+
+// records returns a list of wakes, which may be nil, oldest first.
+func (w *wake) records(observer types.NamespacedName) []record {
+	var records []record
+	for ; w != nil; w = w.earlier {
+		r := record{observer, w.subscription.Query(), *w}
+		r.subscription, r.earlier = nil, nil
+		records = append(records, r)
+	}
+	slices.Reverse(records)
+	return records
+}
+
+// A history is a ring of a tracker's latest wakes.
 type history struct {
-	wakes []wake
-	// fresh counts those that came since the last pass began.
-	fresh int
+	records []record
+	oldest  int
 }
 
-func (h *history) record(subscription source.Subscription, change source.Change) {
-	w := wake{subscription: subscription, change: change.Type, unixNano: time.Now().UnixNano()}
-	if change.New != nil {
-		w.namespace, w.name = change.New.Namespace, change.New.Name
-	} else if change.Old != nil {
-		w.namespace, w.name = change.Old.Namespace, change.Old.Name
+func (h *history) add(records []record) {
+	for _, r := range records {
+		if len(h.records) < historyLength {
+			h.records = append(h.records, r)
+			continue
+		}
+		h.records[h.oldest] = r
+		h.oldest = (h.oldest + 1) % historyLength
 	}
-	if len(h.wakes) == historyLength {
-		h.wakes = slices.Delete(h.wakes, 0, 1)
-	}
-	h.wakes = append(h.wakes, w)
-	h.fresh = min(h.fresh+1, historyLength)
 }
 
-func (h *history) takeFresh() []wake {
-	if h.fresh == 0 {
-		return nil
-	}
-	fresh := slices.Clone(h.wakes[len(h.wakes)-h.fresh:])
-	h.fresh = 0
-	return fresh
-}
-
-func (h *history) release(subscription source.Subscription) {
-	for i := range h.wakes {
-		if w := &h.wakes[i]; w.subscription == subscription {
-			w.subscription, w.query = nil, new(subscription.Query())
+// of returns an observer's records, oldest first.
+func (h *history) of(observer types.NamespacedName) []record {
+	var records []record
+	for i := range h.records {
+		if r := &h.records[(h.oldest+i)%len(h.records)]; r.observer == observer {
+			records = append(records, *r)
 		}
 	}
+	return records
 }
 
-func causesOf(wakes []wake) []Cause {
+func causesOf(records []record) []Cause {
 	var causes []Cause
-	for _, w := range wakes {
-		if w.query == nil {
-			w.query = new(w.subscription.Query())
-		}
+	for _, r := range records[max(0, len(records)-maxCauses):] {
 		causes = append(causes, Cause{
-			Reference: dependencyOf(*w.query), Change: string(w.change),
-			Namespace: w.namespace, Name: w.name, Time: time.Unix(0, w.unixNano),
+			Reference: dependencyOf(r.query), Change: string(r.change),
+			Namespace: r.namespace, Name: r.name, Time: time.Unix(0, r.unixNano),
 		})
 	}
 	return causes

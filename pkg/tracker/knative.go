@@ -10,7 +10,6 @@ import (
 	"knative.dev/pkg/kmeta"
 	knativetracker "knative.dev/pkg/tracker"
 
-	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -51,7 +50,7 @@ func (t *Tracker) TrackReference(ref Reference, obj any) error {
 func (t *Tracker) OnChanged(obj any) {
 	subscriptions, object := t.tracking(obj)
 	for _, s := range subscriptions {
-		s.Subscriber().Wake(s, source.Change{Type: "Reported", New: object})
+		t.own(s).wake(wake{subscription: s, change: "Reported", namespace: object.Namespace, name: object.Name})
 	}
 }
 
@@ -74,12 +73,12 @@ func (t *Tracker) OnDeletedObserver(obj any) {
 }
 
 // tracking returns this tracker's subscriptions to obj's metadata, and its name.
-func (t *Tracker) tracking(obj any) ([]source.Subscription, *shape.Object) {
+func (t *Tracker) tracking(obj any) ([]source.Subscription, types.NamespacedName) {
 	object, err := kmeta.DeletionHandlingAccessor(obj)
 	if err != nil || t.source == nil {
-		return nil, nil
+		return nil, types.NamespacedName{}
 	}
-	name := &shape.Object{Namespace: object.GetNamespace(), Name: object.GetName()}
+	name := types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 	all := t.source.Subscribers(object.GroupVersionKind().GroupKind(), name.Namespace, name.Name, object.GetLabels())
 	return slices.DeleteFunc(all, func(s source.Subscription) bool { return t.own(s) == nil }), name
 }
@@ -143,7 +142,7 @@ func (t *Tracker) expireLeases() {
 	defer t.mu.Unlock()
 	t.leases.now++
 	remaining := false
-	for _, o := range t.observers {
+	for o := range t.all {
 		o.prune(func(d *dependency) {
 			if d.leasedUntil <= t.leases.now {
 				d.leasedUntil = 0

@@ -1,6 +1,9 @@
 package tracker
 
 import (
+	"cmp"
+	"time"
+
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/duckwatch/duckwatch/internal/source"
@@ -10,25 +13,21 @@ import (
 const indexAbove = 8
 
 // An observer is one reconciled object. Most have a reference or two, and there
-// may be very many, so whatever is not always needed is in extras. All fields
+// may be very many, so it is kept small. All fields
 // but tracker and key are guarded by the tracker's mutex.
 type observer struct {
 	tracker *Tracker
 	key     types.NamespacedName
 
-	first  *dependency
-	extras *extras
-	size   int32
+	first *dependency
+	// wakes lists those since the last pass began.
+	wakes *wake
+	size  int32
 	// passes counts those running. Overlapping ones act as one, which is
 	// unsettled if any of them is.
 	passes    int16
 	unsettled bool
 	forgotten bool
-}
-
-type extras struct {
-	index map[source.Query]*dependency
-	history
 }
 
 // A dependency lasts while any of its four claims does.
@@ -47,11 +46,20 @@ func (o *observer) Observer() types.NamespacedName { return o.key }
 
 // Wake records the cause and enqueues the observer.
 func (o *observer) Wake(subscription source.Subscription, change source.Change) {
+	w := wake{subscription: subscription, change: change.Type}
+	if object := cmp.Or(change.New, change.Old); object != nil {
+		w.namespace, w.name = object.Namespace, object.Name
+	}
+	o.wake(w)
+}
+
+func (o *observer) wake(w wake) {
 	t := o.tracker
+	w.unixNano = time.Now().UnixNano()
 	t.mu.Lock()
 	wanted := !o.forgotten
 	if wanted {
-		o.ensureExtras().record(subscription, change)
+		o.wakes = w.push(o.wakes)
 	}
 	t.mu.Unlock()
 	if wanted {
@@ -59,16 +67,17 @@ func (o *observer) Wake(subscription source.Subscription, change source.Change) 
 	}
 }
 
-func (o *observer) ensureExtras() *extras {
-	if o.extras == nil {
-		o.extras = &extras{}
+// index returns the observer's dependencies by query, or nil if they are few.
+func (o *observer) index() map[source.Query]*dependency {
+	if o.size <= indexAbove {
+		return nil
 	}
-	return o.extras
+	return o.tracker.indexes[o]
 }
 
 func (o *observer) find(q source.Query) *dependency {
-	if o.extras != nil && o.extras.index != nil {
-		return o.extras.index[q]
+	if index := o.index(); index != nil {
+		return index[q]
 	}
 	for d := o.first; d != nil; d = d.next {
 		if d.subscription.Query() == q {
@@ -82,14 +91,14 @@ func (o *observer) add(q source.Query) *dependency {
 	added := &dependency{subscription: o.tracker.source.Subscribe(q, o), next: o.first}
 	o.first = added
 	o.size++
-	switch {
-	case o.extras != nil && o.extras.index != nil:
-		o.extras.index[q] = added
-	case o.size > indexAbove:
-		o.ensureExtras().index = map[source.Query]*dependency{}
+	if index := o.index(); index != nil {
+		index[q] = added
+	} else if o.size > indexAbove {
+		index = map[source.Query]*dependency{}
 		for d := o.first; d != nil; d = d.next {
-			o.extras.index[d.subscription.Query()] = d
+			index[d.subscription.Query()] = d
 		}
+		o.tracker.indexes[o] = index
 	}
 	return added
 }
@@ -97,6 +106,7 @@ func (o *observer) add(q source.Query) *dependency {
 // prune updates each dependency's claims and releases those left with none, and
 // then the observer itself if it has nothing left.
 func (o *observer) prune(update func(*dependency)) {
+	index := o.index()
 	for link := &o.first; *link != nil; {
 		d := *link
 		update(d)
@@ -106,25 +116,20 @@ func (o *observer) prune(update func(*dependency)) {
 		}
 		*link = d.next
 		o.size--
-		if o.extras != nil {
-			delete(o.extras.index, d.subscription.Query())
-			o.extras.release(d.subscription)
+		if index != nil {
+			delete(index, d.subscription.Query())
 		}
 		d.subscription.Cancel()
 	}
-	if o.size <= indexAbove && o.extras != nil {
-		o.extras.index = nil
+	if index != nil && o.size <= indexAbove {
+		delete(o.tracker.indexes, o)
 	}
-	if o.size == 0 && o.passes == 0 && !o.forgotten {
-		o.forgotten = true
-		delete(o.tracker.observers, o.key)
+	if o.size == 0 && o.passes == 0 {
+		o.tracker.remove(o)
 	}
 }
 
 func (o *observer) forget() {
-	if !o.forgotten {
-		o.forgotten = true
-		delete(o.tracker.observers, o.key)
-	}
+	o.tracker.remove(o)
 	o.prune(func(d *dependency) { d.reading, d.kept, d.retained, d.leasedUntil = false, false, false, 0 })
 }

@@ -14,7 +14,7 @@ type pass struct {
 	context.Context //nolint:containedctx // it is a context itself
 	observer        *observer
 	// causes is fixed when the pass begins.
-	causes []wake
+	causes []record
 
 	// reads and over are guarded by the tracker's mutex.
 	reads int
@@ -58,10 +58,9 @@ func (t *Tracker) begin(ctx context.Context, key types.NamespacedName) *pass {
 	defer t.mu.Unlock()
 	o := t.observer(key)
 	o.passes++
-	p := &pass{Context: ctx, observer: o}
-	if o.extras != nil {
-		p.causes = o.extras.takeFresh()
-	}
+	p := &pass{Context: ctx, observer: o, causes: o.wakes.records(key)}
+	o.wakes = nil
+	t.history.add(p.causes)
 	return p
 }
 

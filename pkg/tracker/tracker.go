@@ -29,8 +29,11 @@ type Tracker struct {
 
 	// mu guards the observers and all that they hold. The source may be called
 	// under it, since the source never calls back under a lock of its own.
-	mu        sync.Mutex
-	observers map[types.NamespacedName]*observer
+	mu sync.Mutex
+	// observers is by namespace and then name, which takes less room than by key.
+	observers map[string]map[string]*observer
+	indexes   map[*observer]map[source.Query]*dependency
+	history   history
 	leases    leases
 	stopped   bool
 }
@@ -44,7 +47,8 @@ func New(ctx context.Context, wake func(types.NamespacedName), opts ...Option) *
 		wake:      wake,
 		logger:    logging.FromContext(ctx),
 		values:    context.Background(),
-		observers: map[types.NamespacedName]*observer{},
+		observers: map[string]map[string]*observer{},
+		indexes:   map[*observer]map[source.Query]*dependency{},
 		leases:    leases{tick: max(controller.GetTrackerLease(ctx)/ticksPerLease, time.Millisecond)},
 	}
 	for _, opt := range opts {
@@ -63,7 +67,7 @@ func (t *Tracker) stop() {
 	defer t.mu.Unlock()
 	t.stopped = true
 	t.leases.stop()
-	for _, o := range t.observers {
+	for o := range t.all {
 		o.forget()
 	}
 }
@@ -73,7 +77,7 @@ func (t *Tracker) stop() {
 func (t *Tracker) Forget(key types.NamespacedName) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if o := t.observers[key]; o != nil {
+	if o := t.observers[key.Namespace][key.Name]; o != nil {
 		o.forget()
 	}
 }
@@ -90,21 +94,47 @@ func (t *Tracker) ForgetIf(gone func(types.NamespacedName) bool) {
 func (t *Tracker) keys() []types.NamespacedName {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	keys := make([]types.NamespacedName, 0, len(t.observers))
-	for key := range t.observers {
-		keys = append(keys, key)
+	var keys []types.NamespacedName
+	for o := range t.all {
+		keys = append(keys, o.key)
 	}
 	return keys
 }
 
-// observer returns the observer for key, new if need be. mu is held.
-func (t *Tracker) observer(key types.NamespacedName) *observer {
-	o := t.observers[key]
-	if o == nil {
-		o = &observer{tracker: t, key: key, forgotten: t.stopped}
-		if !o.forgotten {
-			t.observers[key] = o
+// all yields the observers. mu is held.
+func (t *Tracker) all(yield func(*observer) bool) {
+	for _, names := range t.observers {
+		for _, o := range names {
+			if !yield(o) {
+				return
+			}
 		}
 	}
+}
+
+// observer returns the observer for key, new if need be. mu is held.
+func (t *Tracker) observer(key types.NamespacedName) *observer {
+	if o := t.observers[key.Namespace][key.Name]; o != nil {
+		return o
+	}
+	o := &observer{tracker: t, key: key, forgotten: t.stopped}
+	if !o.forgotten {
+		if t.observers[key.Namespace] == nil {
+			t.observers[key.Namespace] = map[string]*observer{}
+		}
+		t.observers[key.Namespace][key.Name] = o
+	}
 	return o
+}
+
+// remove makes an observer deaf, and its key free for a new one. mu is held.
+func (t *Tracker) remove(o *observer) {
+	if o.forgotten {
+		return
+	}
+	o.forgotten = true
+	names := t.observers[o.key.Namespace]
+	if delete(names, o.key.Name); len(names) == 0 {
+		delete(t.observers, o.key.Namespace)
+	}
 }

@@ -18,6 +18,7 @@
 // mutexes of the Engine, its discovery and its prober may be taken under a
 // family's, and never the other way round.
 //
-// A watch (watch.go) is a state machine that is told what happened. Its I/O is
-// done by one goroutine, a runner (runner.go) or a borrower (registered.go).
+// A watch (watch.go) is a state machine that is told what happened
+// (transitions.go). Its I/O is done by one goroutine, a runner (runner.go) or a
+// borrower (registered.go). Tests run all of it on synctest's clock.
 package engine

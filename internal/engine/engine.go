@@ -56,7 +56,7 @@ const startsPerSecond = 50
 
 // An Engine is a source.Source backed by an API server.
 type Engine struct {
-	ctx       context.Context //nolint:containedctx // the lifetime of every watch
+	ctx       context.Context // the lifetime of every watch
 	server    Server
 	config    Config
 	metrics   *telemetry.Metrics

@@ -421,7 +421,7 @@ func (a *auditor) take(key types.NamespacedName) map[need]source.ChangeType {
 
 func (a *auditor) Subscribe(q source.Query, s source.Subscriber) source.Subscription {
 	n := need{kinds.Scope{Namespace: strings.TrimPrefix(q.Namespace, "*"), Name: q.Name, Selector: q.Selector}, q.Shape == shape.Metadata}
-	return a.Source.Subscribe(q, audited{s.(observerSubscriber), a, n}) //nolint:forcetypeassert // only a tracker subscribes
+	return a.Source.Subscribe(q, audited{s.(observerSubscriber), a, n}) // only a tracker subscribes
 }
 
 type observerSubscriber interface {

@@ -196,5 +196,5 @@ func jitter(low, high time.Duration) time.Duration {
 	if high <= low {
 		return low
 	}
-	return low + rand.N(high-low) //nolint:gosec // only spreads load
+	return low + rand.N(high-low) // only spreads load
 }

@@ -269,7 +269,7 @@ func bookmark(version int, initialEnd bool) shape.Event {
 type stream struct {
 	server   *server
 	target   kubeapi.Target
-	ctx      context.Context //nolint:containedctx // it is the request's
+	ctx      context.Context // it is the request's
 	cancel   context.CancelCauseFunc
 	lag      time.Duration
 	timeout  <-chan time.Time

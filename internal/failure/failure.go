@@ -50,9 +50,9 @@ var sentinels = map[Reason]error{
 	Refused:          ErrRefused,
 }
 
-// skipKey keeps Knative's generated reconcilers from logging an error and
+// errSkipKey keeps Knative's generated reconcilers from logging an error and
 // emitting an event, which they do before any wrapper sees the error.
-var skipKey = controller.NewSkipKey("tracked read")
+var errSkipKey = controller.NewSkipKey("tracked read")
 
 // An Error is the failure of one read. It is immutable. A server's cause is
 // quoted in the message and never wrapped, because callers act on
@@ -86,7 +86,7 @@ func (e *Error) Error() string { return e.message }
 
 func (e *Error) Unwrap() []error {
 	if e.tracked {
-		return []error{e.class, skipKey}
+		return []error{e.class, errSkipKey}
 	}
 	return []error{e.class}
 }

@@ -130,7 +130,7 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 // A guardedBody ends its request when the server falls silent.
 type guardedBody struct {
 	io.ReadCloser
-	ctx      context.Context //nolint:containedctx // it is the request's
+	ctx      context.Context // it is the request's
 	cancel   context.CancelCauseFunc
 	timer    *time.Timer
 	patience time.Duration

@@ -37,7 +37,7 @@ func serve(t *testing.T, handler http.HandlerFunc) *Client {
 	go func() { _ = server.Serve(listener) }()
 	client, err := New(&rest.Config{
 		Host:  "http://server.invalid/prefix",
-		Proxy: func(*http.Request) (*url.URL, error) { return nil, nil }, //nolint:nilnil // no proxy
+		Proxy: func(*http.Request) (*url.URL, error) { return nil, nil }, // no proxy
 		Dial: func(context.Context, string, string) (net.Conn, error) {
 			near, far := net.Pipe()
 			listener <- far

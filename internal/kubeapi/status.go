@@ -30,12 +30,12 @@ func statusOf(resp *http.Response) *apierrors.StatusError {
 		text := strings.TrimSpace(strings.ToValidUTF8(string(body[:min(len(body), maxErrorText)]), ""))
 		status = metav1.Status{Status: metav1.StatusFailure, Message: fmt.Sprintf("the server answered %s: %q", resp.Status, text)}
 	}
-	status.Code = int32(resp.StatusCode) //nolint:gosec // three digits
+	status.Code = int32(resp.StatusCode) // three digits
 	if seconds, err := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 64); err == nil && seconds > 0 {
 		if status.Details == nil {
 			status.Details = &metav1.StatusDetails{}
 		}
-		status.Details.RetryAfterSeconds = int32(min(seconds, math.MaxInt32)) //nolint:gosec // clamped
+		status.Details.RetryAfterSeconds = int32(min(seconds, math.MaxInt32)) // clamped
 	}
 	return &apierrors.StatusError{ErrStatus: status}
 }

@@ -11,7 +11,7 @@ import (
 
 // A pass is the context of one reconcile.
 type pass struct {
-	context.Context //nolint:containedctx // it is a context itself
+	context.Context // it is a context itself
 	observer        *observer
 	// causes is fixed when the pass begins.
 	causes []record

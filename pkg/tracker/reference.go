@@ -18,8 +18,8 @@ import (
 // A Reference names one object, or selects several by label.
 type Reference = knativetracker.Reference
 
-// AllNamespaces, as the namespace of a Reference with a selector, makes it
-// reach every namespace.
+// AllNamespaces is the namespace that makes a Reference with a selector reach
+// every namespace.
 const AllNamespaces = source.AllNamespaces
 
 // Ref is the types of reference that reads accept. A nil pointer is invalid.

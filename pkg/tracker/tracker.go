@@ -25,7 +25,7 @@ type Tracker struct {
 	source    source.Source
 	sourceErr error
 	// values holds the factory, for the contexts of passes.
-	values context.Context //nolint:containedctx // only its values are used
+	values context.Context // only its values are used
 
 	// mu guards the observers and all that they hold. The source may be called
 	// under it, since the source never calls back under a lock of its own.

@@ -10,33 +10,48 @@ import (
 	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 
+// A sharedFactory lasts as long as any controller that uses it. An unmanaged
+// controller has a context of its own, and may stop before the rest.
+type sharedFactory struct {
+	factory *duck.InformerFactory
+	stop    context.CancelFunc
+	users   int
+}
+
 // factories holds the factory of each running manager, because a manager has
 // no place for values that its controllers share.
 var factories = struct {
 	sync.Mutex
-	byManager map[manager.Manager]*duck.InformerFactory
-}{byManager: map[manager.Manager]*duck.InformerFactory{}}
+	byManager map[manager.Manager]*sharedFactory
+}{byManager: map[manager.Manager]*sharedFactory{}}
 
-// withFactory gives ctx the factory of mgr, unless it holds one. ctx is a
-// controller's, which ends when the manager stops its controllers.
+// withFactory gives a controller's context the factory of mgr, unless it holds
+// one.
 func withFactory(ctx context.Context, mgr manager.Manager) (context.Context, error) {
 	if source.Has(ctx) {
 		return ctx, nil
 	}
 	factories.Lock()
 	defer factories.Unlock()
-	factory, ok := factories.byManager[mgr]
-	if !ok {
-		var err error
-		if factory, err = duck.NewInformerFactory(ctx, mgr.GetConfig()); err != nil {
+	shared := factories.byManager[mgr]
+	if shared == nil {
+		lifetime, stop := context.WithCancel(context.WithoutCancel(ctx))
+		factory, err := duck.NewInformerFactory(lifetime, mgr.GetConfig())
+		if err != nil {
+			stop()
 			return nil, err
 		}
-		factories.byManager[mgr] = factory
-		context.AfterFunc(ctx, func() {
-			factories.Lock()
-			defer factories.Unlock()
-			delete(factories.byManager, mgr)
-		})
+		shared = &sharedFactory{factory: factory, stop: stop}
+		factories.byManager[mgr] = shared
 	}
-	return duck.WithInformerFactory(ctx, factory), nil
+	shared.users++
+	context.AfterFunc(ctx, func() {
+		factories.Lock()
+		defer factories.Unlock()
+		if shared.users--; shared.users == 0 {
+			shared.stop()
+			delete(factories.byManager, mgr)
+		}
+	})
+	return duck.WithInformerFactory(ctx, shared.factory), nil
 }

@@ -210,7 +210,9 @@ func TestLosingClusterRightsStepsDownWithNoLostWake(t *testing.T) {
 	w := newWidgets(t)
 	id, everywhere := reader(w, "")
 	id.Grant(t, w.namespace, testenv.Rule(w.Resource()))
-	r := newRig(t, id.Config(), duck.WithAccessRecheck(recheck), briefGrace)
+	// The revoked cache bridges a step down for a share of this interval only, so
+	// the test keeps it long, and ends the watch itself to have access checked.
+	r := newRig(t, id.Config(), duck.WithAccessRecheck(time.Hour), briefGrace)
 	crowd, outside := r.crowd(w, 0, manyNames), r.spread(w, manyNamespaces)
 	r.watches(map[string]int{"cluster": 1})
 	allSee(crowd, "1")
@@ -220,6 +222,7 @@ func TestLosingClusterRightsStepsDownWithNoLostWake(t *testing.T) {
 	inNamespace := func(r proxy.Request) bool { return r.Namespace == w.namespace }
 	gap := r.proxy.Inject(inNamespace, proxy.TooManyRequests(1))
 	everywhere.Revoke(t)
+	r.proxy.EndWatches(clusterWide)
 	r.requested(1, inNamespace)
 	w.set(nth(0), "2")
 	gap.Remove()

@@ -213,7 +213,7 @@ func TestFiftyReleasedKindsLeaveNothingBehind(t *testing.T) {
 	peak := cycle(all[1:])
 	check(t, atLeast("the heap in use", peak-heap, kinds*payload))
 	testenv.Eventually(t, func() error {
-		return errors.Join(atMost("goroutines", runtime.NumGoroutine(), goroutines), atMost("the heap's growth", liveHeap()-heap, 256<<10))
+		return errors.Join(atMost("goroutines", runtime.NumGoroutine(), goroutines), atMost("the heap's growth", liveHeap()-heap, kinds*payload/8))
 	})
 	t.Logf("the heap went from %d KiB to %d KiB, and back to %d KiB", heap>>10, peak>>10, liveHeap()>>10)
 

@@ -48,7 +48,7 @@ func flat(samples []sample) error {
 		return nil
 	}
 	return errors.Join(
-		compare("the heap", 512<<10, func(s sample) int { return s.heap }),
+		compare("the heap", 256<<10, func(s sample) int { return s.heap }),
 		compare("goroutines", 4, func(s sample) int { return s.goroutines }),
 		compare("watches", 0, func(s sample) int { return s.watches }),
 		compare("the server's watches", 2, func(s sample) int { return s.serverWatches }),
@@ -63,7 +63,7 @@ func TestFlatTellsALeakFromNoise(t *testing.T) {
 	}{
 		"warming up":             {func(i int) sample { return sample{heap: min(i, 20) << 20} }, true},
 		"spikes":                 {func(i int) sample { return sample{goroutines: i % 10 / 9 * i} }, true},
-		"50 bytes per observer":  {func(i int) sample { return sample{heap: i * soakObservers * 50} }, false},
+		"20 bytes per observer":  {func(i int) sample { return sample{heap: i * soakObservers * 20} }, false},
 		"a goroutine per round":  {func(i int) sample { return sample{goroutines: i} }, false},
 		"a watch now and then":   {func(i int) sample { return sample{watches: i / 100} }, false},
 		"watches on server only": {func(i int) sample { return sample{serverWatches: i / 20} }, false},
@@ -89,6 +89,7 @@ func TestSoakKeepsHeapGoroutinesAndWatchesFlat(t *testing.T) {
 	r := startRig(t, zap.NewNop(), id.Config(), []duck.Option{briefGrace, duck.WithAccessRecheck(time.Second)}, nil)
 	residents := r.crowd(standing, 0, manyNames)
 	allSee(residents, "1")
+	fillHistory(r, standing)
 
 	var samples []sample
 	began, reported := time.Now(), time.Now()
@@ -122,6 +123,20 @@ func TestSoakKeepsHeapGoroutinesAndWatchesFlat(t *testing.T) {
 	check(t, equal("observers", len(r.tracker.Observers()), len(residents)))
 }
 
+// fillHistory causes more wakes than a tracker remembers, since until then its
+// bounded history would look like a leak.
+func fillHistory(r *rig, w widgets) {
+	var observers []*observer
+	for range 500 {
+		observers = append(observers, r.observe(w.namespace, get(w.ref("busy"))))
+	}
+	for i := range 12 {
+		w.set("busy", strconv.Itoa(i))
+		allSee(observers, strconv.Itoa(i))
+	}
+	forgetAll(observers)
+}
+
 // soakRound takes new observers of a new kind through every state. Half of them
 // read the standing kind, whose watch outlives them.
 func soakRound(r *rig, id *testenv.Identity, standing widgets) {
@@ -133,7 +148,7 @@ func soakRound(r *rig, id *testenv.Identity, standing widgets) {
 		named = append(named, r.observe(w.namespace, get(w.ref(nth(i)))))
 		if i < 2 {
 			listing = append(listing, r.observe(w.namespace, list(w.selector(env.Name("color")))))
-			others = append(others, r.observe(w.namespace, field(w.ref(nth(i)), ".spec."+strconv.Itoa(i)+w.namespace)))
+			others = append(others, r.observe(w.namespace, field(w.ref(nth(i)), ".spec."+nth(i))))
 			others = append(others, r.observe(w.namespace, track(w.ref(nth(i)), w)))
 		} else {
 			for range 3 {

@@ -102,24 +102,31 @@ func TestAFailureBesideATrackedErrorIsRetried(t *testing.T) {
 	w.until("the joined failure to be retried", func() bool { return failures.Load() >= 4 })
 }
 
-func TestADeletionIsFinalizedAheadOfTheBacklog(t *testing.T) {
+func TestDeletionsAreFinalizedAheadOfTheBacklog(t *testing.T) {
 	for name, whileDown := range map[string]bool{"while running": false, "pending at start-up": true} {
 		t.Run(name, func(t *testing.T) {
-			const backlog = 40
+			// An informer starts in no fixed order, so one deletion could come first by luck.
+			const backlog, deletions = 40, 10
 			w := newWorld(t)
-			w.createParent("zz-doomed")
+			eachDoomed := func(do func(name string)) {
+				for i := range deletions {
+					do(fmt.Sprint("doomed-", i))
+				}
+			}
+			remove := func(name string) { w.deleteParent(name, metav1.DeletePropagationBackground) }
+			eachDoomed(func(name string) { w.createParent(name) })
 			first := w.start(setup{reconcile: idle, finalize: idle})
-			w.awaitParent("zz-doomed", finalized)
+			eachDoomed(func(name string) { w.awaitParent(name, finalized) })
 			first.stop()
 			for i := range backlog {
 				w.createParent(fmt.Sprint("backlog-", i))
 			}
 			if whileDown {
-				w.deleteParent("zz-doomed", metav1.DeletePropagationBackground)
+				eachDoomed(remove)
 			}
 
-			// Until the deletion is finalized, each ordinary pass takes two seconds.
-			var passes, passesBefore atomic.Int32
+			// Until the deletions are finalized, each ordinary pass takes two seconds.
+			var passes, finalizes, passesBefore atomic.Int32
 			hurry, done := context.WithCancel(t.Context())
 			defer done()
 			w.start(setup{
@@ -132,7 +139,7 @@ func TestADeletionIsFinalizedAheadOfTheBacklog(t *testing.T) {
 					return nil
 				},
 				finalize: func(context.Context, *process, *appsv1.Deployment) error {
-					if hurry.Err() == nil {
+					if finalizes.Add(1) == deletions {
 						passesBefore.Store(passes.Load())
 						done()
 					}
@@ -141,11 +148,11 @@ func TestADeletionIsFinalizedAheadOfTheBacklog(t *testing.T) {
 			})
 			if !whileDown {
 				w.until("the backlog to start", func() bool { return passes.Load() > 0 })
-				w.deleteParent("zz-doomed", metav1.DeletePropagationBackground)
+				eachDoomed(remove)
 			}
-			w.awaitParentGone("zz-doomed")
+			eachDoomed(w.awaitParentGone)
 			if n := passesBefore.Load(); n > backlog/2 {
-				t.Errorf("the deletion waited for %d passes of a backlog of %d", n, backlog)
+				t.Errorf("the deletions waited for %d passes of a backlog of %d", n, backlog)
 			}
 			w.until("the backlog to finish", func() bool { return passes.Load() >= backlog })
 		})

@@ -165,6 +165,7 @@ func TestAParentThatCannotBeReadIsNotGone(t *testing.T) {
 func TestAParentMissingFromALaggingCacheIsNotGone(t *testing.T) {
 	w := newWorld(t)
 	p := w.start(setup{reconcile: idle, options: []children.Option{children.WithWorkers(0)}})
+	p.proxy.Inject(verb("list", "deployments"), proxy.Hang()) // an informer whose stream fails tries a LIST
 	hung := p.proxy.Inject(verb("watch", "deployments"), proxy.Hang())
 	w.until("the informer to hang", func() bool {
 		p.proxy.EndWatches(proxy.Resource("deployments"))

@@ -8,7 +8,10 @@ SHELL := bash
 .NOTPARALLEL:
 
 BIN := $(CURDIR)/bin
-MODULES = . $(patsubst %/go.mod,%,$(wildcard hack/*/go.mod test/*/go.mod))
+# hack/controlplane is a module too, of two tiny mains. Analysing their types
+# means analysing all of Kubernetes, so they get the checks that need none.
+MODULES := . test/bench
+LINT := '$(BIN)/golangci-lint' run --config '$(CURDIR)/.golangci.yaml'
 GOLANGCI_LINT_VERSION := v2.15.0
 KUBERNETES_VERSION = $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' hack/controlplane/go.mod)
 
@@ -23,8 +26,8 @@ override KUBEBUILDER_ASSETS := $(shell cd "$(KUBEBUILDER_ASSETS)" 2>/dev/null &&
 export KUBEBUILDER_ASSETS
 endif
 
-# $(call in-modules,COMMAND) runs the command at the top of every module.
-in-modules = for module in $(MODULES); do echo "$$module: $(1)"; (cd "$$module" && $(1)); done
+# $(call in-modules,MODULES,COMMAND) runs the command at the top of each module.
+in-modules = for module in $(1); do echo "$$module: $(2)"; (cd "$$module" && $(2)); done
 
 .PHONY: help
 help: ## List the targets
@@ -122,15 +125,16 @@ ci: ## Run all that CI runs
 
 .PHONY: lint
 lint: bin/golangci-lint ## Run golangci-lint on every module
-	@$(call in-modules,'$(BIN)/golangci-lint' run --config '$(CURDIR)/.golangci.yaml' ./...)
+	@$(call in-modules,$(MODULES),$(LINT) ./...)
+	@$(call in-modules,hack/controlplane,$(LINT) --fast-only ./...)
 
 .PHONY: fmt
 fmt: bin/golangci-lint ## Format the code and order its imports
 	bin/golangci-lint fmt
 
 .PHONY: vet
-vet: ## Run go vet on every module
-	@$(call in-modules,go vet ./...)
+vet: ## Run go vet
+	@$(call in-modules,$(MODULES),go vet ./...)
 
 .PHONY: codegen
 codegen: ## Regenerate the clients, the injection packages and the CRD
@@ -142,11 +146,11 @@ verify-codegen: ## Fail if the generated code is out of date
 
 .PHONY: tidy
 tidy: ## Tidy every go.mod
-	@$(call in-modules,go mod tidy)
+	@$(call in-modules,$(MODULES) hack/controlplane,go mod tidy)
 
 .PHONY: verify-tidy
 verify-tidy: ## Fail if a go.mod is not tidy
-	@$(call in-modules,go mod tidy -diff)
+	@$(call in-modules,$(MODULES) hack/controlplane,go mod tidy -diff)
 
 bin/golangci-lint:
 	@echo "Installing golangci-lint $(GOLANGCI_LINT_VERSION) into bin/, once: about 2 minutes on 2 cores."

@@ -28,6 +28,7 @@ type options struct {
 	workers    int
 	restricted bool
 	namespaces []string
+	finalizer  string
 }
 
 // WithWorkers sets how many children are cleaned up at once. The default is 2.
@@ -45,6 +46,14 @@ func WithNamespaces(namespaces ...string) Option {
 	}
 }
 
+// WithParentFinalizer names a finalizer of the parent that needs the children
+// to stay. While the parent has it, deleting the parent in the foreground does
+// not release them. That finalizer must therefore never wait for a child to go,
+// unless it has asked for the child's release or deletion.
+func WithParentFinalizer(name string) Option {
+	return func(o *options) { o.finalizer = name }
+}
+
 func validate(config Config, o options) error {
 	var errs []error
 	if problems := validation.IsQualifiedName(config.Name); len(problems) > 0 {
@@ -57,6 +66,9 @@ func validate(config Config, o options) error {
 	}
 	if config.Child.Kind == "" || config.Child.Version == "" {
 		errs = append(errs, errors.New("Config.Child needs a version and a kind"))
+	}
+	if problems := validation.IsQualifiedName(o.finalizer); o.finalizer != "" && len(problems) > 0 {
+		errs = append(errs, fmt.Errorf("WithParentFinalizer(%q): %s", o.finalizer, strings.Join(problems, "; ")))
 	}
 	if o.workers < 0 {
 		errs = append(errs, fmt.Errorf("WithWorkers(%d): the number is negative", o.workers))

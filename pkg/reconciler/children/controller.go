@@ -58,6 +58,8 @@ type core struct {
 	namespaces []string
 	restricted bool
 	workers    int
+	// parentFinalizer, if set, keeps a parent from counting as waiting.
+	parentFinalizer string
 
 	parent   *intercept.Wrapper
 	parents  cache.Store
@@ -84,8 +86,8 @@ type core struct {
 	// strays may have the finalizer and not the label. The value is what was last
 	// seen of each, if anything.
 	strays map[types.NamespacedName]metav1.Object
-	// written are children that a worker has changed, so the cache may be behind.
-	written sets.Set[types.NamespacedName]
+	// written says when a worker last changed a child, so the cache may be behind.
+	written map[types.NamespacedName]time.Time
 	// locked has a channel for each child that is being read in order to write.
 	locked map[types.NamespacedName]chan struct{}
 	// failing and malformed are what has been reported, so it is reported once.
@@ -116,6 +118,9 @@ const (
 	// recheck bounds the backoff, and is how often a child is looked at when no
 	// event can be counted on.
 	recheck = 30 * time.Second
+	// maxLag is how late the watch may yet deliver a child that it does not have.
+	// By then a watch that is down has failed, and is read again.
+	maxLag = 5 * time.Minute
 )
 
 func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.SharedInformer, config Config, opts []Option) (*core, error) {
@@ -145,7 +150,7 @@ func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.Sh
 
 	c := &core{
 		ctx: ctx, config: config, shapes: s,
-		namespaces: o.namespaces, restricted: o.restricted, workers: o.workers,
+		namespaces: o.namespaces, restricted: o.restricted, workers: o.workers, parentFinalizer: o.finalizer,
 		parents:  parents.GetStore(),
 		source:   (*source.Handle)(factory).Source(),
 		client:   client,
@@ -173,7 +178,7 @@ func (c *core) follow(ctx context.Context, parents cache.SharedInformer) error {
 		UpdateFunc: func(oldItem, newItem any) {
 			old, wasObject := oldItem.(metav1.Object)
 			current, isObject := newItem.(metav1.Object)
-			if wasObject && isObject && stateOf(current, old.GetUID()) != parentPresent {
+			if wasObject && isObject && c.stateOf(current, old.GetUID()) != parentPresent {
 				c.parentChanged(old)
 			}
 		},

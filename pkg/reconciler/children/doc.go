@@ -17,7 +17,7 @@
 //     parent gone.
 //   - A child that loses the label is released, even if that happened while no
 //     controller ran. So is a terminating child of a parent that is being
-//     deleted in the foreground.
+//     deleted in the foreground; see [WithParentFinalizer].
 //   - Every write has the child's UID and resourceVersion as preconditions, and
 //     changes only the label, finalizer and annotation named by [Config].
 //

@@ -1,6 +1,8 @@
 package children
 
 import (
+	"time"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -93,7 +95,7 @@ func (c *core) reset() {
 	c.cache = newIndex(c.config)
 	c.requests = map[types.NamespacedName]request{}
 	c.strays = map[types.NamespacedName]metav1.Object{}
-	c.written = sets.New[types.NamespacedName]()
+	c.written = map[types.NamespacedName]time.Time{}
 	c.failing = sets.New[task]()
 	c.malformed = map[types.NamespacedName]string{}
 	c.changed = sets.New[types.NamespacedName]()

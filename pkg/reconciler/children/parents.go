@@ -47,11 +47,12 @@ func (c *core) leaderKey(child metav1.Object) types.NamespacedName {
 
 // stateOf says what the object now under a parent's name, or nil, means for the
 // children of the parent with that UID.
-func stateOf(parent metav1.Object, uid types.UID) parentState {
+func (c *core) stateOf(parent metav1.Object, uid types.UID) parentState {
 	switch {
 	case parent == nil || parent.GetUID() != uid:
 		return parentGone
-	case parent.GetDeletionTimestamp() != nil && slices.Contains(parent.GetFinalizers(), metav1.FinalizerDeleteDependents):
+	case parent.GetDeletionTimestamp() != nil && slices.Contains(parent.GetFinalizers(), metav1.FinalizerDeleteDependents) &&
+		!slices.Contains(parent.GetFinalizers(), c.parentFinalizer):
 		return parentWaiting
 	}
 	return parentPresent
@@ -66,7 +67,7 @@ func (c *core) cachedParent(child metav1.Object) parentState {
 	}
 	item, _, _ := c.parents.GetByKey(cache.NamespacedNameAsObjectName(c.leaderKey(child)).String())
 	parent, _ := item.(metav1.Object)
-	return stateOf(parent, owner.UID)
+	return c.stateOf(parent, owner.UID)
 }
 
 // confirmedParent is cachedParent with a live read behind parentGone, for a
@@ -90,7 +91,7 @@ func (c *core) confirmedParent(ctx context.Context, child metav1.Object) (parent
 	if err != nil {
 		return parentPresent, fmt.Errorf("cannot tell whether the parent of %s is gone: %w", c.describe(keyOf(child)), err)
 	}
-	if state = stateOf(parent, owner.UID); state != parentGone {
+	if state = c.stateOf(parent, owner.UID); state != parentGone {
 		// The informer lags or is filtered, and may never see this parent go.
 		c.queue.AddAfter(task{job: jobChild, key: keyOf(child)}, recheck)
 	}

@@ -205,7 +205,8 @@ func (c *core) cancel(ctx context.Context, key types.NamespacedName, req request
 
 	c.mu.Lock()
 	delete(c.requests, key)
-	cached, written := c.cache.metadata(key), c.written.Has(key)
+	cached := c.cache.metadata(key)
+	_, written := c.written[key]
 	c.mu.Unlock()
 	if cached != nil && !written && req.isFor(cached, c.config.parentOf(cached)) {
 		if e, _ := c.config.restore(cached); e == (edit{}) {
@@ -230,7 +231,7 @@ func (c *core) cancel(ctx context.Context, key types.NamespacedName, req request
 	})
 	if err == nil {
 		c.mu.Lock()
-		c.written.Delete(key)
+		delete(c.written, key)
 		c.mu.Unlock()
 	}
 	return err

@@ -171,8 +171,14 @@ func (c *core) cleanUp(ctx context.Context, key types.NamespacedName) error {
 		delete(c.requests, key)
 	}
 	if _, watched := c.cache.children[key]; !watched {
-		c.written.Delete(key)
 		delete(c.malformed, key)
+		// The child may still arrive as it was before the write, and Keep must not
+		// take that for the present.
+		if left := time.Until(c.written[key].Add(maxLag)); left > 0 {
+			c.queue.AddAfter(task{job: jobChild, key: key}, left)
+		} else {
+			delete(c.written, key)
+		}
 	}
 	return nil
 }
@@ -244,7 +250,7 @@ func (c *core) carryOut(ctx context.Context, leader types.NamespacedName, child 
 
 	// A write that fails may still have been applied.
 	c.mu.Lock()
-	c.written.Insert(key)
+	c.written[key] = time.Now()
 	c.mu.Unlock()
 	child, err := c.patch(ctx, leader, child, p.edit)
 	if err == nil && p.deleteNow {

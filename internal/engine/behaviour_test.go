@@ -66,15 +66,15 @@ func TestTheLadderComesBackDownWithoutAWake(t *testing.T) {
 		expect(t, "rungs", r.rungs(), counts{"cluster": 1})
 		r.takeAllWakes()
 
-		r.tracker.ForgetIf(func(key types.NamespacedName) bool { return key.Namespace >= "n3" })
+		r.forgetIf(func(key types.NamespacedName) bool { return key.Namespace >= "n3" })
 		elapse(time.Minute)
 		expect(t, "rungs within the hysteresis", r.rungs(), counts{"cluster": 1})
 
-		r.tracker.ForgetIf(func(key types.NamespacedName) bool { return key.Namespace > "n1" })
+		r.forgetIf(func(key types.NamespacedName) bool { return key.Namespace > "n1" })
 		elapse(time.Minute)
 		expect(t, "rungs", r.rungs(), counts{"namespace": 2})
 
-		r.tracker.ForgetIf(func(key types.NamespacedName) bool { return key.Namespace > "n0" || key.Name > "w2" })
+		r.forgetIf(func(key types.NamespacedName) bool { return key.Namespace > "n0" || key.Name > "w2" })
 		elapse(time.Minute)
 		expect(t, "rungs", r.rungs(), counts{"name": 3})
 		expect(t, "wakes", r.takeAllWakes(), 0)

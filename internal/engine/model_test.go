@@ -394,7 +394,7 @@ func (m *model) checkTruth(key types.NamespacedName, o *modelObserver) {
 
 // finish checks the rest of guarantee 6.
 func (m *model) finish() {
-	m.tracker.ForgetIf(func(types.NamespacedName) bool { return true })
+	m.forgetIf(func(types.NamespacedName) bool { return true })
 	time.Sleep(time.Second)
 	synctest.Wait()
 	if open, known := m.server.openScopes(), m.engine.Watches(); len(open) > 0 || len(known) > 0 {

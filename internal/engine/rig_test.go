@@ -126,6 +126,14 @@ func (r *rig) getAll(namespaces, names int) map[string]int {
 	return results
 }
 
+func (r *rig) forgetIf(gone func(types.NamespacedName) bool) {
+	for _, key := range r.tracker.Observers() {
+		if gone(key) {
+			r.tracker.Forget(key)
+		}
+	}
+}
+
 // rungs counts the server's open watches by width.
 func (r *rig) rungs() map[string]int {
 	counts := map[string]int{}

@@ -82,15 +82,6 @@ func (t *Tracker) Forget(key types.NamespacedName) {
 	}
 }
 
-// ForgetIf forgets each observer for which gone returns true.
-func (t *Tracker) ForgetIf(gone func(types.NamespacedName) bool) {
-	for _, key := range t.keys() {
-		if gone(key) {
-			t.Forget(key)
-		}
-	}
-}
-
 func (t *Tracker) keys() []types.NamespacedName {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -66,7 +66,7 @@ func (cs *connections) dial(ctx context.Context, network, address string) (net.C
 		_ = conn.Close()
 		return nil, net.ErrClosed
 	}
-	c := &connection{Conn: conn, owner: cs, dialled: time.Now()}
+	c := &connection{Conn: &gatherer{Conn: conn}, owner: cs, dialled: time.Now()}
 	cs.open[c] = struct{}{}
 	return c, nil
 }

@@ -238,7 +238,7 @@ func (s *scratch) readFieldHead() (number protowire.Number, length, size uint64,
 		return 0, 0, 0, errMalformedList
 	}
 	length, err = binary.ReadUvarint(&s.in)
-	return number, length, uint64(protowire.SizeVarint(tag) + protowire.SizeVarint(length)), err //nolint:gosec // sizes are positive
+	return number, length, uint64(protowire.SizeVarint(tag) + protowire.SizeVarint(length)), err
 }
 
 func (s *scratch) readField() (number protowire.Number, value []byte, size uint64, err error) {

@@ -57,7 +57,7 @@ type scratch struct {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-func borrow() *scratch { return scratches.Get().(*scratch) } //nolint:errcheck,forcetypeassert // the pool holds nothing else
+func borrow() *scratch { return scratches.Get().(*scratch) }
 
 func (s *scratch) release() {
 	if s.in.buffer != nil {
@@ -145,10 +145,10 @@ func (in *input) ReadByte() (byte, error) {
 
 // explain classifies an error met while decoding what in supplies.
 func (in *input) explain(err error) error {
-	switch {
-	case in.err == nil:
+	switch in.err { //nolint:errorlint // a wrapped EOF is a failure of the reader
+	case nil:
 		return garbled(err)
-	case in.err == io.EOF: //nolint:errorlint // a wrapped EOF is a failure of the reader
+	case io.EOF:
 		return fmt.Errorf("truncated response: %w", io.ErrUnexpectedEOF)
 	}
 	return fmt.Errorf("reading the response: %w", in.err)

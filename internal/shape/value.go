@@ -142,7 +142,7 @@ func readAny(dec *jsontext.Decoder, cache *stringCache) (any, error) {
 		}
 		return n, nil
 	case 'n':
-		return nil, nil //nolint:nilnil // null is a value
+		return nil, nil
 	}
 	return value.Kind() == 't', nil
 }

@@ -135,7 +135,7 @@ func (c *cluster) transact(transaction any) error {
 	if err != nil {
 		return err
 	}
-	response, err := http.Post(c.etcd+"/v3/kv/txn", "application/json", bytes.NewReader(body)) //nolint:noctx // etcd dies with the program
+	response, err := http.Post(c.etcd+"/v3/kv/txn", "application/json", bytes.NewReader(body))
 	if err != nil {
 		return err
 	}

@@ -51,7 +51,7 @@ func formatSeconds(v float64) string {
 
 func (m metric) format(v float64) string {
 	switch m {
-	case kept, peak, resident, received, perRef:
+	case kept, peak, resident, received, perRef, perWoken:
 		return formatBytes(v)
 	case requests, watches, passes, wakes:
 		return count(int(math.Round(v)))

@@ -167,6 +167,7 @@ func (w indexWork) run(t *trial, create newIndex) string {
 	}
 	update := x.cache()
 	until(func() bool { return count.Load() >= int64(w.count) }) // each tracker wakes a new observer once
+	t.figures[perWoken] = (liveHeap() - base) / float64(w.count)
 	for i := range w.count {
 		track(i)
 	}

@@ -32,6 +32,7 @@ const (
 	perTrack  metric = "re-track"
 	perForget metric = "forget"
 	perRef    metric = "each"
+	perWoken  metric = "each, woken"
 	wakes     metric = "wakes"
 	p50       metric = "p50"
 	p99       metric = "p99"
@@ -99,7 +100,7 @@ func watchHeap(stop <-chan struct{}) (highest float64) {
 // than the ticks of /proc.
 func cpuTime(pid int) float64 {
 	var now unix.Timespec
-	check(unix.ClockGettime(int32(^pid<<3|2), &now)) //nolint:gosec // a pid has 22 bits
+	check(unix.ClockGettime(int32(^pid<<3|2), &now))
 	return time.Duration(now.Nano()).Seconds()
 }
 

@@ -44,7 +44,7 @@ func publish(dir string, measured results) error {
 		text = before + begin + "\n" + cmp.Or(s.text, "Not measured.\n") + "\n" + end + after
 	}
 	for extension, content := range map[string]string{"json": string(stored) + "\n", "md": text, "svg": chart(all, fullSize)} {
-		if err := os.WriteFile(path(extension), []byte(content), 0o644); err != nil { //nolint:gosec // documentation
+		if err := os.WriteFile(path(extension), []byte(content), 0o644); err != nil {
 			return err
 		}
 	}

@@ -91,6 +91,7 @@ func sections(r results, s size) []section {
 		{"cost", costTable(r, s)},
 		{"thresholds", thresholds(r, s)},
 		{"start", startTable(r, s)},
+		{"index", indexTable(r, s)},
 		{"scale", scaleTable(r, s)},
 		{"machine", machines(r)},
 	}
@@ -191,6 +192,13 @@ func readTable(r results, s size) string {
 		}
 	}
 	return g.table("Work")
+}
+
+func indexTable(r results, s size) string {
+	g := grid{metrics: []metric{perRef, perWoken, perEvent, perUpdate, perTrack, perForget}}
+	g.add(r, "exact", count(s.of(100_000))+" exact", ours, knative)
+	g.add(r, "selectors", count(s.of(10_000))+" selectors", ours, knative)
+	return g.table("References")
 }
 
 func costTable(r results, s size) string {

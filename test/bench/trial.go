@@ -43,7 +43,7 @@ type outcome struct {
 // A trial is one run of one contender, in its own process.
 type trial struct {
 	job
-	ctx     context.Context //nolint:containedctx // the lifetime of the process
+	ctx     context.Context
 	config  *rest.Config
 	figures figures
 	traffic traffic

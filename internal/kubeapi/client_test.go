@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/shape"
 )
 
 // pipes is a listener without sockets, so that a synctest bubble can hold it.
@@ -50,6 +53,7 @@ func serve(t *testing.T, handler http.HandlerFunc) *Client {
 	t.Cleanup(func() {
 		client.Close()
 		_ = server.Close()
+		time.Sleep(gatherPause) // the bubble's clock stops with the test
 	})
 	return client
 }
@@ -124,6 +128,29 @@ func TestANameStaysTextInPathsAndSelectors(t *testing.T) {
 		_, _ = client.Watch(t.Context(), target, WatchOptions{Initial: true})
 		if got, want := (<-seen).Query().Get("fieldSelector"), `metadata.name=a?watch\=1#b\,c\=d \\`; got != want {
 			t.Errorf("the field selector is %q, want %q", got, want)
+		}
+	})
+}
+
+func TestALongListTakesFewPagesAndNoneIsUnbounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const total = 50_000
+		var limits []int
+		client := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			limit, _ := strconv.Atoi(r.URL.Query().Get("limit"))
+			sent, _ := strconv.Atoi(r.URL.Query().Get("continue"))
+			limits = append(limits, limit)
+			count, next := min(limit, total-sent), ""
+			if sent+count < total {
+				next = strconv.Itoa(sent + count)
+			}
+			items := strings.Repeat(`,{"metadata":{"name":"x"}}`, count)[1:]
+			_, _ = fmt.Fprintf(w, `{"metadata":{"continue":%q,"resourceVersion":"7"},"items":[%s]}`, next, items)
+		})
+		seen := 0
+		version, err := client.List(t.Context(), Target{Resource: widgets}, func(*shape.Object) { seen++ })
+		if err != nil || version != "7" || seen != total || limits[0] != 500 || slices.Max(limits) != 10_000 || len(limits) > 15 {
+			t.Errorf("got %d objects at version %q, %v, with limits %v", seen, version, err, limits)
 		}
 	})
 }

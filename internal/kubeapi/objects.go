@@ -14,7 +14,10 @@ import (
 	"github.com/duckwatch/duckwatch/internal/shape"
 )
 
-const pageSize = 500
+// Pages grow with the list, since the server's cache copies all that remains for
+// each one: small pages cost it the square of a long list's length. They cost us
+// nothing, as items are decoded one at a time.
+const minPage, maxPage = 500, 10_000
 
 // A Target says which objects to ask for, and in what shape to decode them.
 type Target struct {
@@ -67,15 +70,18 @@ func (c *Client) Get(ctx context.Context, t Target) (*shape.Object, error) {
 // limit, and may answer from the past.
 func (c *Client) List(ctx context.Context, t Target, each func(*shape.Object)) (string, error) {
 	decoder, query := t.decoder(), t.selectors()
-	query.Set("limit", strconv.Itoa(pageSize))
-	for {
+	for seen := 0; ; {
+		query.Set("limit", strconv.Itoa(min(max(minPage, seen/2), maxPage)))
 		resp, err := c.do(ctx, request{
 			path: t.path(), query: query, header: accept(t.Shape.Accept(true)), patience: slowFactor * c.stall,
 		})
 		if err != nil {
 			return "", err
 		}
-		page, err := decoder.List(resp.Body, resp.Header.Get("Content-Type"), each)
+		page, err := decoder.List(resp.Body, resp.Header.Get("Content-Type"), func(o *shape.Object) {
+			seen++
+			each(o)
+		})
 		_ = resp.Body.Close()
 		if err != nil || page.Continue == "" {
 			return page.ResourceVersion, err

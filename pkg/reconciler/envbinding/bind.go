@@ -50,9 +50,18 @@ func (p *pass) bindSubjects(ctx context.Context, found subjects, values map[stri
 	current := ""
 	if values != nil {
 		var err error
-		if current, err = p.publish(ctx, values); err == nil {
+		switch current, err = p.publish(ctx, values, found.selected); {
+		case err == nil:
 			p.binding.Status.ConfigMapName = current
+		case errors.Is(err, errRetainedTooMuch):
+			note(writeError{err}) // no retry: a ConfigMap's deletion wakes us
+		default:
+			note(p.failedWrite(err))
 		}
+	}
+	if last := p.binding.Status.ConfigMapName; current == "" && last != "" {
+		// The last good values are kept even if no subject uses them.
+		_, err := p.keep(ctx, last)
 		note(p.failedWrite(err))
 	}
 	for _, w := range found.selected {
@@ -88,8 +97,11 @@ func (p *pass) bind(ctx context.Context, w *workload, current string) error {
 			target = name
 		}
 	}
-	if target == "" {
+	if target == "" || len(w.pointAt(p.names, target)) == 0 {
 		return nil
+	}
+	if err := p.confirmStatus(ctx); err != nil {
+		return p.failedWrite(err)
 	}
 	return p.patch(ctx, kind, w, func(w *workload) []operation {
 		if !p.selection.includes(kind.GroupKind(), w) {

@@ -20,9 +20,21 @@ import (
 // defaultRetainFor is the schema's default, for objects that never met it.
 const defaultRetainFor = 10 * time.Minute
 
+// What one binding may retain. Values that feed on their own roll would otherwise
+// fill the cluster's storage within retainFor.
+const (
+	maxRetained      = 100
+	maxRetainedBytes = 8 << 20
+)
+
+// errRetainedTooMuch names nothing that varies, since a binding may read its own
+// status or resourceVersion.
+var errRetainedTooMuch = fmt.Errorf("new values wait until a superseded ConfigMap expires, since %d of them or %d MiB are retained; "+
+	"shorten retainFor, and read no field that changes with each roll", maxRetained, maxRetainedBytes>>20)
+
 // publish returns the name of a ConfigMap that holds the values and that we
 // will not delete.
-func (p *pass) publish(ctx context.Context, values map[string]string) (string, error) {
+func (p *pass) publish(ctx context.Context, values map[string]string, subjects []*workload) (string, error) {
 	name := p.names.of(values)
 	configMap, err := p.keep(ctx, name)
 	if err != nil {
@@ -33,6 +45,9 @@ func (p *pass) publish(ctx context.Context, values map[string]string) (string, e
 			return "", fmt.Errorf("ConfigMap %q does not hold the values that it is named for; delete it", name)
 		}
 		return name, nil
+	}
+	if p.retainsTooMuch(subjects) {
+		return "", errRetainedTooMuch
 	}
 
 	configMap = &corev1.ConfigMap{
@@ -52,6 +67,22 @@ func (p *pass) publish(ctx context.Context, values map[string]string) (string, e
 	}
 	p.kept.Insert(name)
 	return name, nil
+}
+
+// retainsTooMuch does not count the ConfigMaps in use. They never expire, and
+// their subjects move only to new values.
+func (p *pass) retainsTooMuch(subjects []*workload) bool {
+	used := sets.New(p.binding.Status.ConfigMapName)
+	for _, w := range subjects {
+		used.Insert(w.configMaps(p.names)...)
+	}
+	count, size := 0, 0
+	for _, configMap := range p.owned {
+		if !used.Has(configMap.Name) {
+			count, size = count+1, size+configMap.Size()
+		}
+	}
+	return count >= maxRetained || size >= maxRetainedBytes
 }
 
 // keep cancels any deletion of one of our ConfigMaps and returns it, or returns
@@ -99,16 +130,20 @@ func (p *pass) retireConfigMaps(ctx context.Context) error {
 			unconfirmed = unconfirmed || p.kept.Has(configMap.Name) || !deletionRecorded(configMap)
 		}
 	}
+	if len(superseded) == 0 {
+		return nil
+	}
 
-	// The cache may not show our own last patch yet, so it cannot start the clock.
+	// The caches may not show our own last writes yet, so they cannot start the clock.
 	var used sets.Set[string]
-	if unconfirmed {
-		var err error
-		if used, err = p.usedConfigMaps(ctx); err != nil {
-			logging.FromContext(ctx).Debugw("Keeping superseded ConfigMaps, since a subject may use them", "error", err)
-			p.retry = true
-			return nil
-		}
+	err := p.confirmStatus(ctx)
+	if err == nil && unconfirmed {
+		used, err = p.usedConfigMaps(ctx)
+	}
+	if err != nil {
+		logging.FromContext(ctx).Debugw("Keeping superseded ConfigMaps, since they may be in use", "error", err)
+		p.retry = true
+		return nil
 	}
 
 	retainFor := defaultRetainFor

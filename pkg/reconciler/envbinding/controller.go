@@ -51,7 +51,7 @@ func newController(ctx context.Context, options ...children.Option) (*controller
 		Name:   childKey,
 		Parent: new(v1alpha1.EnvBinding).GetGroupVersionKind(),
 		Child:  corev1.SchemeGroupVersion.WithKind("ConfigMap"),
-	}, options...)
+	}, append(options, children.WithParentFinalizer(finalizer))...)
 	return impl, b, err
 }
 

@@ -10,7 +10,7 @@
 //     and only at the resourceVersion that was read.
 //   - The controller knows its own envFrom entries by their name alone.
 //   - A ConfigMap's deletion is first requested only after a live read has shown
-//     that no subject uses it.
+//     that no subject uses it and that the status does not name it.
 //
 // The package uses only what duckwatch exports, so it also serves as a
 // full-size example.

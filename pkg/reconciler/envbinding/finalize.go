@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"knative.dev/pkg/controller"
 	pkgreconciler "knative.dev/pkg/reconciler"
@@ -26,12 +27,21 @@ func (b *binder) FinalizeKind(ctx context.Context, binding *v1alpha1.EnvBinding)
 		_, errs := p.sweep(ctx, kind)
 		failed = append(failed, errs...)
 	}
-	if len(failed) > 0 {
+	if len(failed) > 0 && !p.namespaceTerminating(ctx) {
 		controller.GetEventRecorder(ctx).Event(binding, corev1.EventTypeWarning, "UnbindFailed",
 			"Deletion waits until every subject is unbound: "+summarize(failed))
 		return retryLater(binding.DeletionTimestamp.Time)
 	}
 	return p.dropConfigMaps(ctx)
+}
+
+// namespaceTerminating reports whether the subjects are going anyway. A right
+// that came from a Role goes with them, and can never be granted again. We may
+// not read namespaces, but the server says so when it refuses a create.
+func (p *pass) namespaceTerminating(ctx context.Context) bool {
+	probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: p.binding.Namespace, Name: p.names.of(nil)}}
+	_, err := p.kube.CoreV1().ConfigMaps(probe.Namespace).Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	return apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
 }
 
 // dropConfigMaps returns nil once no ConfigMap needs the binding any more to be

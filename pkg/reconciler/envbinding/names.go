@@ -49,12 +49,12 @@ func namingOf(binding *v1alpha1.EnvBinding) naming {
 }
 
 func (n naming) of(values map[string]string) string {
-	content := []byte(n.uid)
+	hash := sha256.New()
+	fmt.Fprint(hash, n.uid)
 	for _, name := range slices.Sorted(maps.Keys(values)) {
-		content = fmt.Appendf(content, "\x00%s=%s", name, values[name]) // no value holds a NUL
+		fmt.Fprintf(hash, "\x00%s=%s", name, values[name]) // no value holds a NUL
 	}
-	sum := sha256.Sum256(content)
-	return n.prefix + hex.EncodeToString(sum[:])[:valueDigits]
+	return n.prefix + hex.EncodeToString(hash.Sum(nil))[:valueDigits]
 }
 
 func (n naming) owns(configMap string) bool {

@@ -39,8 +39,10 @@ var (
 // A pass is the state of one reconcile.
 type pass struct {
 	*binder
-	// binding gathers the new status, and stored is what the server has.
+	// binding gathers the new status. stored is what the server has once it is
+	// confirmed, and until then what the informer has.
 	binding, stored *v1alpha1.EnvBinding
+	confirmed       bool
 	names           naming
 	selection       selection
 

@@ -8,10 +8,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 	"knative.dev/pkg/apis"
@@ -84,6 +84,8 @@ func TestReconcile(t *testing.T) {
 	foreign.Labels, foreign.OwnerReferences, foreign.Finalizers = nil, nil, nil
 	forged := configMap("two")
 	forged.Data = map[string]string{"DB_URL": "forged"}
+	scheduled := configMap("one")
+	scheduled.Annotations = map[string]string{childKey: `{"v":1,"uid":"","requestedAt":"2000-01-01T00:00:00Z","deleteAt":"2000-01-01T00:10:00Z"}`}
 	noValues := func(b *v1alpha1.EnvBinding) {
 		b.Status.Conditions[2].Status, b.Status.Conditions[2].Reason = "Unknown", "NoValues"
 	}
@@ -154,6 +156,13 @@ func TestReconcile(t *testing.T) {
 		Objects:           objects{binding(converged(one)), deployment("web", two), configMap("one"), configMap("two")},
 		WantStatusUpdates: statuses(binding(converged(one), says("False", "UnknownKind", "SourcesResolved"))),
 	}, {
+		Name: "a failed source cancels a deletion of the last good values, with no subject to use them",
+		Objects: objects{
+			binding(selecting, converged(one), recorded(), says("False", "UnknownKind", "SourcesResolved")), scheduled,
+		},
+		WantPatches:       patches(clienttesting.PatchActionImpl{Name: one, Patch: []byte(`{"metadata":{"annotations":{"duckwatch.dev/envbinding":null}}}`)}),
+		WantStatusUpdates: statuses(binding(selecting, converged(one), recorded(), says("False", "UnknownKind", "SourcesResolved"))),
+	}, {
 		Name:              "a source that never resolved binds nothing",
 		Objects:           objects{binding(recorded("web")), deployment("web")},
 		WantStatusUpdates: statuses(binding(converged(""), says("False", "UnknownKind", "SourcesResolved"), noValues)),
@@ -192,6 +201,15 @@ func TestFinalize(t *testing.T) {
 	release := clienttesting.PatchActionImpl{Name: "web", Patch: []byte(`{"metadata":{"finalizers":[],"resourceVersion":""}}`)}
 	released := []string{`Normal FinalizerUpdate Updated "web" finalizers`}
 	orphaning := func(b *v1alpha1.EnvBinding) { b.Finalizers = append(b.Finalizers, metav1.FinalizerOrphanDependents) }
+	foreground := func(b *v1alpha1.EnvBinding) { b.Finalizers = append(b.Finalizers, metav1.FinalizerDeleteDependents) }
+	denied := []string{`Warning UnbindFailed Deletion waits until every subject is unbound: cannot patch Deployment "web": denied`}
+	collected := configMap("one")
+	collected.DeletionTimestamp = new(metav1.Unix(1e9, 0))
+
+	probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: namingOf(binding()).of(nil)}}
+	overQuota := apierrors.NewForbidden(corev1.Resource("configmaps"), probe.Name, errors.New("exceeded quota"))
+	terminating := apierrors.NewForbidden(corev1.Resource("configmaps"), probe.Name, errors.New("being terminated"))
+	terminating.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: corev1.NamespaceTerminatingCause}}
 
 	run(t, rtesting.TableTest{{
 		Name:    "every recorded subject is unbound with no watch and no source",
@@ -207,7 +225,32 @@ func TestFinalize(t *testing.T) {
 		Objects:      objects{binding(deleted, converged(one)), deployment("web", one), configMap("one")},
 		WithReactors: failing("patch", "deployments", errors.New("denied")),
 		WantPatches:  patches(unbinds("web")),
-		WantEvents:   []string{`Warning UnbindFailed Deletion waits until every subject is unbound: cannot patch Deployment "web": denied`},
+		WantCreates:  objects{probe},
+		WantEvents:   denied,
+		WantErr:      true,
+	}, {
+		Name:         "a deletion in the foreground holds the ConfigMap while a subject is bound",
+		Objects:      objects{binding(deleted, foreground, converged(one)), deployment("web", one), collected},
+		WithReactors: failing("patch", "deployments", errors.New("denied")),
+		WantPatches:  patches(unbinds("web")),
+		WantCreates:  objects{probe},
+		WantEvents:   denied,
+		WantErr:      true,
+	}, {
+		Name:          "a right that went with the namespace is not waited for",
+		Objects:       objects{binding(deleted, converged(one))},
+		OtherTestData: given(func(c *duckfake.Cluster) { c.Revoke(deploymentKind, "shop") }),
+		WithReactors:  failing("create", "configmaps", terminating),
+		WantCreates:   objects{probe},
+		WantPatches:   patches(release),
+		WantEvents:    released,
+	}, {
+		Name:         "no other refusal passes for a terminating namespace",
+		Objects:      objects{binding(deleted, converged(one)), deployment("web", one)},
+		WithReactors: slices.Concat(failing("patch", "deployments", errors.New("denied")), failing("create", "configmaps", overQuota)),
+		WantPatches:  patches(unbinds("web")),
+		WantCreates:  objects{probe},
+		WantEvents:   denied,
 		WantErr:      true,
 	}, {
 		Name:    "an orphaning deletion leaves the ConfigMap",
@@ -230,9 +273,8 @@ func TestBindingIsWokenByWhatItReadsAndNothingElse(t *testing.T) {
 		t.Errorf("tracked (-want +got):\n%s", diff)
 	}
 
-	databases := fakedynamicclient.Get(w.ctx).Resource(schema.GroupVersionResource{Group: databaseKind.Group, Version: "v1", Resource: "databases"})
 	for patch, wakes := range map[string]bool{`{"status":{"size":1}}`: false, `{"status":{"endpoint":"two"}}`: true} {
-		_, err := databases.Namespace("shop").Patch(w.ctx, "orders", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+		_, err := fakedynamicclient.Get(w.ctx).Resource(databases).Namespace("shop").Patch(w.ctx, "orders", types.MergePatchType, []byte(patch), metav1.PatchOptions{})
 		check(t, err)
 		if woken := slices.Contains(w.cluster.Woken(), key); woken != wakes {
 			t.Errorf("%s wakes the binding: %v", patch, woken)

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -55,7 +57,22 @@ func (p *pass) report(ctx context.Context, unresolved, unbound []error) error {
 	if subject.IsTrue() && p.binding.Status.ConfigMapName == "" {
 		subject = apis.Condition{Status: corev1.ConditionUnknown, Reason: "NoValues", Message: "the sources have never resolved"}
 	}
+	if p.retry {
+		subject.Message = p.steadyMessage(subject)
+	}
 	return p.storeConditions(ctx, sources, subject)
+}
+
+// steadyMessage lets a failure that is retried change its wording only once a
+// minute. A server's text can differ each time, as with a request ID, and every
+// write of the status starts the next pass at once.
+func (p *pass) steadyMessage(subject apis.Condition) string {
+	said := p.stored.Status.GetCondition(v1alpha1.ConditionSubjectBound)
+	if said != nil && said.Reason == subject.Reason && p.stored.Status.ObservedGeneration == p.binding.Generation &&
+		time.Since(said.LastTransitionTime.Inner.Time) < time.Minute {
+		return said.Message
+	}
+	return subject.Message
 }
 
 // reportPending overwrites nothing that was said about this generation.
@@ -96,6 +113,25 @@ func (p *pass) store(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("writing the status: %w", err)
 	}
-	p.stored, p.binding.ResourceVersion = stored, stored.ResourceVersion
+	p.stored, p.binding.ResourceVersion, p.confirmed = stored, stored.ResourceVersion, true
+	return nil
+}
+
+// confirmStatus fails if the pass started from an outdated record of the subjects
+// or of the last good values. A pass that changes no status meets no conflict, so
+// it has to ask before it binds a subject or lets a ConfigMap go.
+func (p *pass) confirmStatus(ctx context.Context) error {
+	if p.confirmed {
+		return nil
+	}
+	live, err := p.client.DuckwatchV1alpha1().EnvBindings(p.binding.Namespace).Get(ctx, p.binding.Name, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("cannot confirm the status: %w", err)
+	}
+	if live.UID != p.stored.UID || live.Status.ConfigMapName != p.stored.Status.ConfigMapName ||
+		!slices.Equal(live.Status.SubjectKinds, p.stored.Status.SubjectKinds) {
+		return errors.New("the status has changed since it was cached")
+	}
+	p.confirmed = true
 	return nil
 }

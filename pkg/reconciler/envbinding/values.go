@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 
 	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
@@ -14,13 +15,21 @@ import (
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
+// errTooLarge is at the server's own limit for a ConfigMap.
+var errTooLarge = fmt.Errorf("%w: the values add up to more than the 1 MiB that a ConfigMap holds; read smaller fields", duck.ErrMisfit)
+
 // readValues returns either the value of every variable, or nil and the errors
-// in the order of the spec.
+// in the order of the spec. It stops where the values outgrow a ConfigMap: only
+// a change to those read so far can cure that.
 func readValues(ctx context.Context, binding *v1alpha1.EnvBinding) (map[string]string, []error) {
 	values := make(map[string]string, len(binding.Spec.Env))
 	var errs []error
+	room := corev1.MaxSecretSize
 	for _, variable := range binding.Spec.Env {
-		value, err := readValue(ctx, variable)
+		value, err := readValue(ctx, variable, room)
+		if room -= len(value); room < 0 {
+			return nil, append(errs, fmt.Errorf("%s: %w", variable.Name, errTooLarge))
+		}
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", variable.Name, err))
 		}
@@ -32,7 +41,7 @@ func readValues(ctx context.Context, binding *v1alpha1.EnvBinding) (map[string]s
 	return values, nil
 }
 
-func readValue(ctx context.Context, variable v1alpha1.EnvVar) (string, error) {
+func readValue(ctx context.Context, variable v1alpha1.EnvVar, room int) (string, error) {
 	from := variable.From
 	ref := &duckv1.KReference{APIVersion: from.APIVersion, Kind: from.Kind, Namespace: from.Namespace, Name: from.Name}
 	if variable.FieldPath == "" {
@@ -46,19 +55,38 @@ func readValue(ctx context.Context, variable v1alpha1.EnvVar) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return textOf(field)
+	return textOf(field, room)
 }
 
 // textOf gives a string as it is and anything else as JSON, which for the other
-// scalars is their plain text.
-func textOf(field any) (string, error) {
-	if text, ok := field.(string); ok {
-		if strings.ContainsRune(text, 0) {
+// scalars is their plain text. Text that is longer than room may be incomplete.
+func textOf(field any, room int) (string, error) {
+	switch field := field.(type) {
+	case string:
+		if strings.ContainsRune(field, 0) {
 			// A ConfigMap would take it, and then no container would start.
 			return "", fmt.Errorf("%w: an environment variable cannot hold a NUL character", duck.ErrMisfit)
 		}
-		return text, nil
+		return field, nil
+	case []any:
+		// A path can match one field many times, so a list can dwarf its object.
+		var items []string
+		for _, item := range field {
+			text, err := jsonOf(item)
+			if err != nil {
+				return "", err
+			}
+			items = append(items, text)
+			if room -= len(text); room < 0 {
+				break
+			}
+		}
+		return "[" + strings.Join(items, ",") + "]", nil
 	}
+	return jsonOf(field)
+}
+
+func jsonOf(field any) (string, error) {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)

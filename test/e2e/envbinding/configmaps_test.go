@@ -3,6 +3,7 @@ package envbinding_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
+	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
 )
 
 func supersededConfigMapStaysForRetainFor(t *testing.T, s *shop) {
@@ -102,4 +104,16 @@ func foreignConfigMapIsLeftAlone(t *testing.T, s *shop) {
 
 	s.delete(configMapResource, name)
 	s.waitEnv("web", vars{"DB_URL": "one"})
+}
+
+func bindingThatFeedsItselfIsStopped(t *testing.T, s *shop) {
+	// With a large value beside it, the limit on bytes comes after a few rounds.
+	s.setEndpoint(strings.Repeat("x", 900<<10))
+	s.deploy("web", "")
+	itself := v1alpha1.Source{APIVersion: "duckwatch.dev/v1alpha1", Kind: "EnvBinding", Name: "web"}
+	s.bind("web", named("web"), dbURL, v1alpha1.EnvVar{Name: "VERSION", From: itself, FieldPath: ".metadata.resourceVersion"})
+	s.waitReady("web", "BindFailed", "retainFor")
+
+	s.merge(bindingResource, "web", "spec: {retainFor: 0s, env: [{name: DB_URL, from: {apiVersion: apps/v1, kind: Deployment, name: web}, fieldPath: .metadata.name}]}")
+	s.waitConfigMaps(s.waitBound("web", "web"))
 }

@@ -3,6 +3,7 @@ package envbinding_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -68,7 +69,7 @@ func readyNamesEachFailure(t *testing.T, s *shop) {
 		{"Refused", "Region", web, list(field("V", regions, "eu", ".spec"))},
 		{"Refused", "default", web, list(elsewhere)},
 		{"Refused", "default", foreign, list(dbURL)},
-		{"BindFailed", "ConfigMap", web, list(path(".status.large"), field("W", databases, "orders", ".status.large"))},
+		{"Misfit", "1 MiB", web, list(path(".status.large"), field("W", databases, "orders", ".status.large"))},
 		{"BindFailed", "envFrom", custom(pruning, "web"), list(dbURL)},
 	}
 	for i, c := range cases {
@@ -189,10 +190,12 @@ func finalizingWaitsForTheRightToUnbind(t *testing.T, s *shop) {
 	s.put(apps, "web", template)
 	s.setEndpoint("one")
 	s.bind("web", custom(apps, "web"), dbURL)
-	s.waitBound("web", "one")
+	name := s.waitBound("web", "one")
 
+	// The ConfigMap is deleted as the garbage collector would.
 	revoke()
-	s.delete(bindingResource, "web")
+	check(t, s.bindings.Delete(s.ctx, "web", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
+	s.delete(configMapResource, name)
 	testenv.Eventually(t, func() error {
 		events, err := env.Kube.CoreV1().Events(s.namespace).List(s.ctx, metav1.ListOptions{FieldSelector: "reason=UnbindFailed,type=Warning"})
 		if err == nil && (len(events.Items) == 0 || !strings.Contains(events.Items[0].Message, apps.Name())) {
@@ -201,10 +204,34 @@ func finalizingWaitsForTheRightToUnbind(t *testing.T, s *shop) {
 		return err
 	})
 	check(t, s.checkEnv(apps.GVR(), "web", vars{"DB_URL": "one"}))
+	s.waitConfigMaps(name)
 
 	optInWorkload(t, apps)
-	s.waitGone(bindingResource, "web")
+	s.waitConfigMaps()
 	check(t, s.checkEnv(apps.GVR(), "web", nil))
+	testenv.Eventually(t, func() error {
+		if left := s.binding("web").Finalizers; !slices.Equal(left, []string{metav1.FinalizerDeleteDependents}) {
+			return fmt.Errorf("the finalizers are %q, want only the garbage collector's", left)
+		}
+		return nil
+	})
+}
+
+// The test does the namespace controller's work, since none runs.
+func finalizesWhenTheRoleWentWithTheNamespace(t *testing.T, s *shop) {
+	apps := env.InstallCRD(t, testenv.CRD{Kind: "App"})
+	role := installed.Identity.Grant(t, s.namespace, testenv.Rule(apps.Resource(), "get", "list", "watch", "patch"))
+	s.put(apps, "web", template)
+	s.setEndpoint("one")
+	s.bind("web", custom(apps, "web"), dbURL)
+	name := s.waitBound("web", "one")
+
+	check(t, env.Kube.CoreV1().Namespaces().Delete(s.ctx, s.namespace, metav1.DeleteOptions{}))
+	role.Revoke(t)
+	s.delete(apps.GVR(), "web")
+	s.delete(configMapResource, name)
+	s.delete(bindingResource, "web")
+	s.waitGone(bindingResource, "web")
 	s.waitConfigMaps()
 }
 

@@ -52,7 +52,11 @@ func (e *Engine) fetch(ctx context.Context, resource kinds.Resource, q source.Qu
 	target := kubeapi.Target{Resource: resource, Scope: resource.ScopeOf(q), Shape: q.Shape}
 	verb := "list"
 	if q.Name == "" {
-		_, err = e.server.List(ctx, target, func(o *shape.Object) { objects = append(objects, o) })
+		collect := func(o *shape.Object) { objects = append(objects, o) }
+		if _, err = e.server.List(ctx, target, collect); errors.Is(err, shape.ErrGarbled) {
+			objects, target.AnyDepth = nil, true
+			_, err = e.server.List(ctx, target, collect)
+		}
 	} else {
 		verb, objects = "get", make([]*shape.Object, 1)
 		objects[0], err = e.server.Get(ctx, target)

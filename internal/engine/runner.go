@@ -161,7 +161,9 @@ func (r *runner) backOff(ctx context.Context, err error) {
 	code := statusCode(err)
 	// Resuming would meet a garbled frame again, and a version from the future
 	// means that the server was restored from a backup.
-	if code == http.StatusGone || errors.Is(err, shape.ErrGarbled) || apierrors.HasStatusCause(err, "ResourceVersionTooLarge") {
+	garbled := errors.Is(err, shape.ErrGarbled)
+	r.target.AnyDepth = r.target.AnyDepth || garbled
+	if code == http.StatusGone || garbled || apierrors.HasStatusCause(err, "ResourceVersionTooLarge") {
 		r.version = ""
 	}
 	// This is how a change to the kind's definition looks from here.

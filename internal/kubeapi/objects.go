@@ -24,6 +24,8 @@ type Target struct {
 	Resource kinds.Resource
 	Scope    kinds.Scope
 	Shape    shape.Shape
+	// AnyDepth is shape.Decoder's. It is worth its cost after a garbled response.
+	AnyDepth bool
 }
 
 func (t Target) path() []string {
@@ -50,7 +52,9 @@ func (t Target) selectors() url.Values {
 }
 
 func (t Target) decoder() *shape.Decoder {
-	return shape.NewDecoder(t.Shape, t.Resource.GroupVersionKind())
+	decoder := shape.NewDecoder(t.Shape, t.Resource.GroupVersionKind())
+	decoder.AnyDepth = t.AnyDepth
+	return decoder
 }
 
 // Get reads the object that the target names.

@@ -20,6 +20,10 @@ import (
 // Errors wrap the reader's own error, io.ErrUnexpectedEOF for a response that
 // was cut short, or ErrGarbled.
 type Decoder struct {
+	// AnyDepth lets a stream or a list hold objects nested as deep as the server
+	// allows, which are otherwise ErrGarbled. It makes decoding half again as slow.
+	AnyDepth bool
+
 	plan
 	shape            Shape
 	steps            []jsonpath.Node
@@ -85,7 +89,7 @@ func (d *Decoder) Single(body io.Reader, contentType string) (*Object, error) {
 func (d *Decoder) List(body io.Reader, contentType string, each func(*Object)) (metav1.ListMeta, error) {
 	s := borrow()
 	defer s.release()
-	s.open(body)
+	s.open(d.guard(body, contentType))
 	read := d.jsonList
 	if isProtobuf(contentType) {
 		read = d.protoList

@@ -35,6 +35,7 @@ type EventReader struct {
 
 // Events returns a reader of the events in body.
 func (d *Decoder) Events(body io.Reader, contentType string) *EventReader {
+	body = d.guard(body, contentType)
 	return &EventReader{decoder: d, protobuf: isProtobuf(contentType), body: lookahead{rest: body}}
 }
 

@@ -48,6 +48,9 @@ func (d *Decoder) fill(s *scratch, o *Object) {
 // value decodes s.doc. Its errors end up in conditions and on the debug page,
 // so they name fields and never quote values.
 func (d *Decoder) value(s *scratch, o *Object) (any, error) {
+	if tooDeep(s.doc) {
+		return nil, failure.New(failure.Misfit, "%s %q does not fit %s: it is nested more than %d deep", d.kind, o.key(), d.shape, maxDepth)
+	}
 	var value any
 	var err error
 	switch d.shape.structType {

@@ -165,6 +165,29 @@ func TestAMisfitHarmsOnlyItsOwnReaders(t *testing.T) {
 	all.sees("bad=2 good=1")
 }
 
+func TestTheDeepestObjectThatTheServerStoresHarmsOnlyItsOwnReaders(t *testing.T) {
+	t.Parallel()
+	w, r := newWidgets(t), newRig(t, env.Config())
+	w.set("good", "1")
+	all := r.observe(w.namespace, list(w.selector(""))).sees("good=1")
+
+	var nest any = []any{}
+	for range 10_000 - 3 { // the object, its spec and the innermost array
+		nest = []any{nest}
+	}
+	deep := &unstructured.Unstructured{Object: object{"spec": object{"value": "2", "nest": nest}}}
+	deep.SetGroupVersionKind(w.GVK())
+	deep.SetName("deep")
+	_, err := w.client().Create(t.Context(), deep, metav1.CreateOptions{})
+	check(t, err)
+
+	all.sees("deep=2 good=1")
+	r.observe(w.namespace, field(w.ref("deep"), ".spec.nest")).fails("Misfit", "deep", "nested")
+	live, err := tracker.ListLive[metav1.PartialObjectMetadata](r.ctx, w.selector(""))
+	check(t, err)
+	check(t, equal("objects listed live", len(live), 2))
+}
+
 func TestAMissingFieldWakesWhenItAppears(t *testing.T) {
 	t.Parallel()
 	w, r := newWidgets(t), newRig(t, env.Config())

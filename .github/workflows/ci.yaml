@@ -30,7 +30,6 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # test-outside fetches the module from this clone
           persist-credentials: false
       - uses: actions/setup-go@v6
         with:

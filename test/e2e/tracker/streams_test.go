@@ -228,7 +228,7 @@ func TestAnOutageServesTheLastValueUntilTheStalenessBound(t *testing.T) {
 	if took := time.Since(began); took < bound/2 {
 		t.Errorf("unavailable after %v, well before the bound of %v", took, bound)
 	}
-	promptly(t, "giving up on the cache", began, 2*bound)
+	promptly(t, "giving up on the cache", began, bound+slack)
 
 	r.proxy.SetDown(false)
 	o.sees("2")

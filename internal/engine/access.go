@@ -44,8 +44,11 @@ func (r *runner) awaitAccess(ctx context.Context, denial error) {
 		if err == nil && !exhaustive {
 			return
 		}
-		if err == nil {
+		if err == nil && !slices.Equal(names, allowed.names) {
 			allowed.names = names
+			if r.spread {
+				r.engine.prober.granted(r.target)
+			}
 		}
 	}
 }
@@ -68,6 +71,7 @@ func (r *runner) namesAllowed(ctx context.Context) ([]string, bool, error) {
 type prober struct {
 	mu      sync.Mutex
 	waiting map[*waiter]struct{}
+	turns   int
 }
 
 // A grant is what one RoleBinding would typically open.
@@ -129,8 +133,10 @@ func (p *prober) longestWait() time.Duration {
 
 // giveTurn releases the urgent waiter that has waited longest. When they are
 // too many for each to be prompt, namespaces take turns instead, since any
-// probe in one notices a grant for all of it. A spare turn goes to a waiter
-// that is not urgent, once in the given interval.
+// probe in one notices a grant for all of it. When those are too many as well,
+// the two orders alternate, or a grant for one name would wait for a whole round
+// of namespaces for each of its neighbours. A spare turn goes to a waiter that
+// is not urgent, once in the given interval.
 func (p *prober) giveTurn(interval time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -147,7 +153,7 @@ func (p *prober) giveTurn(interval time.Duration) {
 			spare = append(spare, w)
 		}
 	}
-	if len(urgent) <= promptScopes {
+	if p.turns++; len(urgent) <= promptScopes || len(lastProbe) > promptScopes && p.turns%2 == 0 {
 		clear(lastProbe)
 	}
 	if len(urgent) <= 2 {

@@ -159,6 +159,26 @@ func TestEachOfEightScopesIsProbedWithinTenSeconds(t *testing.T) {
 	})
 }
 
+func TestAGrantForOneNameAmongManyWaitsAtMostTwoRounds(t *testing.T) {
+	const namespaces, neighbours = 60, 12
+	for granted := range neighbours {
+		synctest.Test(t, func(t *testing.T) {
+			config := defaults()
+			config.WidestRung = engine.RungName
+			r, key := newRig(t, config), keyOf(0, granted)
+			r.server.allows = func(kinds.Scope) bool { return false }
+			r.getAll(namespaces, 1)
+			r.getAll(1, neighbours)
+			elapse(time.Minute)
+			r.server.with(func() {
+				r.server.allows = func(s kinds.Scope) bool { return s == kinds.Scope{Namespace: key.Namespace, Name: key.Name} }
+			})
+			elapse(2 * (namespaces + neighbours) * 1100 * time.Millisecond)
+			expect(t, "read", r.get(key), "NotFound")
+		})
+	}
+}
+
 func TestAnOutageServesTheLastValueUntilTheBound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, key := newRig(t, defaults()), keyOf(0, 0)

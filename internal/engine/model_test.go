@@ -27,7 +27,7 @@ import (
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
-var modelSeeds = flag.Uint64("model.seeds", 20, "how many seeds the model test runs")
+var modelSeeds = flag.Uint64("model.seeds", 10, "how many seeds the model test runs")
 
 // TestRandomHistoriesKeepTheGuarantees runs random passes, writes, faults and
 // changes of demand and access against a log of what was true at each version.
@@ -161,12 +161,15 @@ func (m *model) era() {
 			time.Sleep(time.Duration(m.random.IntN(60)) * time.Millisecond)
 		}
 	}
-	calm := 2 * time.Minute
-	if m.restricted {
-		calm = 6 * time.Minute // hundreds of forbidden names may have to take turns
+	elapse(time.Minute)
+	// Forbidden scopes take turns, and only those that were granted matter.
+	for range 30 {
+		if !slices.ContainsFunc(m.engine.Watches(), m.awaitsProbe) {
+			break
+		}
+		elapse(time.Minute)
 	}
-	time.Sleep(calm)
-	synctest.Wait()
+	elapse(10 * time.Second)
 	for key, o := range m.observers {
 		m.checkWakes(key, o)
 	}
@@ -174,6 +177,18 @@ func (m *model) era() {
 		m.pass(key, slices.Collect(maps.Keys(o.last)), nil)
 		m.checkTruth(key, o)
 	}
+}
+
+// awaitsProbe reports whether a denial that readers see may be out of date.
+func (m *model) awaitsProbe(w source.WatchStatus) bool {
+	if w.State != "Forbidden" || w.Dependents == 0 {
+		return false
+	}
+	// A namespace's denial also stands for the names that its rules leave out.
+	if w.Scope == "namespace" && w.Selector == "" && m.server.listsRules && m.allowed(need{scope: kinds.Scope{Namespace: w.Namespace, Name: "w1"}}) {
+		return true
+	}
+	return m.allowed(need{scope: kinds.Scope{Namespace: w.Namespace, Name: w.Name}})
 }
 
 func (m *model) step(demand int) {

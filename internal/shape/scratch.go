@@ -145,10 +145,10 @@ func (in *input) ReadByte() (byte, error) {
 
 // explain classifies an error met while decoding what in supplies.
 func (in *input) explain(err error) error {
-	switch in.err { //nolint:errorlint // a wrapped EOF is a failure of the reader
-	case nil:
+	if in.err == nil {
 		return garbled(err)
-	case io.EOF:
+	}
+	if in.err == io.EOF { //nolint:errorlint // a wrapped EOF is a failure of the reader
 		return fmt.Errorf("truncated response: %w", io.ErrUnexpectedEOF)
 	}
 	return fmt.Errorf("reading the response: %w", in.err)

@@ -209,8 +209,8 @@ func (c *chaos) toggleRight(k *chaosKind, right chaosRight) {
 // many references that took in. It counts their answers by class.
 func (c *chaos) converge(verified map[string]int) int {
 	truth := c.truth()
-	// Forbidden scopes take turns at about a second each, and there can be many.
-	testenv.Within(c.t, 5*time.Minute, func() error {
+	// A forbidden scope gets at least every other turn of a second in its round.
+	testenv.Within(c.t, testenv.Timeout+time.Duration(len(c.factory.Watches()))*2200*time.Millisecond, func() error {
 		var wrong []string
 		for _, w := range c.witnesses {
 			wrong = append(wrong, w.disagreements(truth)...)

@@ -107,11 +107,13 @@ func (d *discovery) run(ctx context.Context) {
 			return
 		case <-d.needed:
 		case <-d.wanted:
-			select {
-			case <-ctx.Done():
-				return
-			case <-d.needed:
-			case <-time.After(limiter.Reserve().Delay()):
+			if delay := limiter.Reserve().Delay(); delay > 0 {
+				select {
+				case <-ctx.Done():
+					return
+				case <-d.needed:
+				case <-time.After(delay):
+				}
 			}
 		}
 

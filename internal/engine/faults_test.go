@@ -26,13 +26,6 @@ type scripted struct {
 
 func (s scripted) Next() (shape.Event, error) { return s.next() }
 
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
-
 // delayed delivers each event of a stream a constant time late.
 func delayed(ctx context.Context, stream kubeapi.Stream, by time.Duration) kubeapi.Stream {
 	type delivery struct {
@@ -126,7 +119,7 @@ func TestAReaderNeverReturnsToAWideWatchThatIsBehindItsSync(t *testing.T) {
 	for _, letGo := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			config := defaults()
-			config.IdleGrace = 0
+			config.IdleGrace = time.Millisecond
 			r, key, straggler := newRig(t, config), keyOf(0, 0), keyOf(0, 1)
 			r.server.intercept = func(ctx context.Context, scope kinds.Scope, open opener) (kubeapi.Stream, error) {
 				stream, err := open()

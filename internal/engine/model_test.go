@@ -109,7 +109,7 @@ func newModel(t *testing.T, seed uint64) *model {
 	s := newServer(seed)
 	s.maxLag, s.noStreaming, s.listsRules = 200*time.Millisecond, seed%5 == 4, seed%2 == 0
 	config := defaults()
-	config.IdleGrace = []time.Duration{0, 300 * time.Millisecond}[m.random.IntN(2)]
+	config.IdleGrace = []time.Duration{time.Microsecond, 300 * time.Millisecond}[m.random.IntN(2)]
 	config.AccessRecheck = 40 * time.Second
 	m.rig = newRigOn(t, s, config, func(s source.Source) source.Source {
 		m.auditor = &auditor{Source: s, t: t, woken: map[types.NamespacedName]map[need]source.ChangeType{}}

@@ -255,7 +255,8 @@ func (s *server) open(ctx context.Context, t kubeapi.Target, opts kubeapi.WatchO
 		}
 	}
 	if opts.Timeout > 0 {
-		st.timeout = time.After(opts.Timeout.Truncate(time.Second))
+		st.timeout = make(chan struct{})
+		time.AfterFunc(opts.Timeout.Truncate(time.Second), func() { close(st.timeout) })
 	}
 	st.ctx, st.cancel = context.WithCancelCause(ctx)
 	s.streams[st] = struct{}{}
@@ -272,7 +273,7 @@ type stream struct {
 	ctx      context.Context // it is the request's
 	cancel   context.CancelCauseFunc
 	lag      time.Duration
-	timeout  <-chan time.Time
+	timeout  chan struct{}
 	position int
 	queue    []shape.Event
 }
@@ -301,12 +302,20 @@ func (st *stream) Next() (shape.Event, error) {
 	event := st.queue[0]
 	st.queue = st.queue[1:]
 	if len(st.queue) == 0 || event.Type != watch.Added {
-		select {
-		case <-st.ctx.Done():
-		case <-time.After(st.lag):
-		}
+		pause(st.ctx, st.lag)
 	}
 	return event, context.Cause(st.ctx)
+}
+
+// pause sets no timer that is already due. In a bubble, each goroutine would run
+// its own, and two at once crash Go 1.26's race detector.
+func pause(ctx context.Context, d time.Duration) {
+	if d > 0 {
+		select {
+		case <-ctx.Done():
+		case <-time.After(d):
+		}
+	}
 }
 
 // fill queues the events of the log's new entries.

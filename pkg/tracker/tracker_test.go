@@ -260,7 +260,7 @@ func TestALeaseWakesOnceOutlastsPassesAndExpiresByTimer(t *testing.T) {
 		}
 
 		track(1)
-		time.Sleep(lease / 2)
+		time.Sleep(lease/2 + time.Second) // between ticks, so that no timer ties with a step
 		track(1)
 		_ = tr.Observe(ctx, web, reading(nil))
 		time.Sleep(lease)

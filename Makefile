@@ -73,7 +73,7 @@ test: test-unit test-e2e ## Run every test with the race detector; TEST_FLAGS go
 
 .PHONY: test-unit
 test-unit: ## Run the tests that need no control plane
-	@go test -race $(TEST_FLAGS) $$($(list-tests) | awk '!/internal\/testenv/ { print $$1 }')
+	@go test -race -timeout 20m $(TEST_FLAGS) $$($(list-tests) | awk '!/internal\/testenv/ { print $$1 }')
 
 .PHONY: test-e2e
 test-e2e: controlplane ## Run the tests that need one

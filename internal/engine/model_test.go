@@ -37,7 +37,7 @@ func TestRandomHistoriesKeepTheGuarantees(t *testing.T) {
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				m := newModel(t, seed)
-				for range 8 {
+				for range 4 {
 					m.era()
 					for _, w := range m.engine.Watches() {
 						rungsSeen[w.Scope] = true

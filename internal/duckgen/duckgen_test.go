@@ -15,6 +15,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// No test here is parallel: gengo's parser writes to package-level types.
+
 func options(root string) Options {
 	return Options{
 		OutputDir:   filepath.Join(root, "ducks"),
@@ -43,7 +45,6 @@ func readTree(t *testing.T, root string) map[string]string {
 }
 
 func TestEachMarkedTypeGetsAPackageAFakeAndARole(t *testing.T) {
-	t.Parallel()
 	root := t.TempDir()
 	o := options(root)
 	o.Labels = map[string]string{"Scaled": "scale.example.org/ok"}
@@ -90,7 +91,6 @@ func TestEachMarkedTypeGetsAPackageAFakeAndARole(t *testing.T) {
 }
 
 func TestEveryUnfitTypeIsReportedWithFileAndLineAndNothingIsWritten(t *testing.T) {
-	t.Parallel()
 	root := t.TempDir()
 	err := Run(options(root), []string{"./testdata/bad"})
 	if err == nil {
@@ -119,7 +119,6 @@ func TestEveryUnfitTypeIsReportedWithFileAndLineAndNothingIsWritten(t *testing.T
 }
 
 func TestBadInvocationsNameTheCauseAndWriteNothing(t *testing.T) {
-	t.Parallel()
 	const clash = "./testdata/clash"
 	for _, tc := range []struct {
 		want     string
@@ -140,7 +139,6 @@ func TestBadInvocationsNameTheCauseAndWriteNothing(t *testing.T) {
 		{want: "its package built is taken", patterns: []string{clash, "./testdata/good"}},
 	} {
 		t.Run(tc.want, func(t *testing.T) {
-			t.Parallel()
 			root := t.TempDir()
 			o := options(root)
 			if tc.edit != nil {
@@ -157,7 +155,6 @@ func TestBadInvocationsNameTheCauseAndWriteNothing(t *testing.T) {
 }
 
 func TestAUsersKustomizationIsNeverReplaced(t *testing.T) {
-	t.Parallel()
 	root := t.TempDir()
 	o := options(root)
 	o.RBACDir = root
@@ -175,7 +172,6 @@ func TestAUsersKustomizationIsNeverReplaced(t *testing.T) {
 
 // Clusters hold roles with these labels and bindings to these names.
 func TestShippedRolesKeepTheirNamesAndLabels(t *testing.T) {
-	t.Parallel()
 	got := map[string]map[string]string{}
 	for file, text := range readTree(t, "../../config/ducks") {
 		if file == kustomizationFile {

@@ -6,20 +6,9 @@ import (
 	"time"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/internal/telemetry"
 )
-
-func scopeName(s kinds.Scope) string {
-	switch {
-	case s.Name != "":
-		return "name"
-	case s.Namespace != "":
-		return "namespace"
-	}
-	return "cluster"
-}
 
 // enter records a state, and logs it if it is new.
 func (w *watch) enter(state string) {
@@ -84,7 +73,7 @@ func (f *family) addGauges(g *telemetry.Gauges) {
 	for w := range f.watches() {
 		status, scope := base, w.scope()
 		status.Version, status.Registered = f.resource.Version, w.informer() != nil
-		status.Scope, status.Namespace, status.Name, status.Selector = scopeName(scope), scope.Namespace, scope.Name, scope.Selector
+		status.Scope, status.Namespace, status.Name, status.Selector = scope.Width(), scope.Namespace, scope.Name, scope.Selector
 		status.State, status.Since, status.LastError, status.Dependents = w.state, w.since, w.lastError, dependents[w]
 		if w.data != nil {
 			status.Objects = w.data.objects.size()

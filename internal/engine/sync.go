@@ -33,7 +33,7 @@ func (r *runner) sync(ctx context.Context) (kubeapi.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.engine.metrics.Synced(ctx, scopeName(r.target.Scope), time.Since(start))
+	r.engine.metrics.Synced(ctx, r.target.Scope.Width(), time.Since(start))
 	w.report(ctx, func() { w.synced(s.objects, s.version) })
 	if r.denied && r.spread {
 		r.engine.prober.granted(r.target)

@@ -24,6 +24,17 @@ type Scope struct {
 	Namespace, Name, Selector string
 }
 
+// Width is "name", "namespace" or "cluster", as statuses and metrics spell it.
+func (s Scope) Width() string {
+	switch {
+	case s.Name != "":
+		return "name"
+	case s.Namespace != "":
+		return "namespace"
+	}
+	return "cluster"
+}
+
 // GroupVersionKind returns the kind, at the resource's version.
 func (r Resource) GroupVersionKind() schema.GroupVersionKind {
 	return r.GroupVersion().WithKind(r.Kind)

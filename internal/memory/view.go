@@ -120,14 +120,8 @@ func (v view) status(q source.Query) source.WatchStatus {
 		Namespace: v.scope.Namespace, Name: q.Name, Selector: q.Selector,
 		State: source.StateLive, Objects: len(v.objects),
 	}
-	switch {
-	case v.resource.Version == "":
-	case q.Name != "":
-		status.Scope = "name"
-	case status.Namespace != "":
-		status.Scope = "namespace"
-	default:
-		status.Scope = "cluster"
+	if v.resource.Version != "" {
+		status.Scope = v.scope.Width()
 	}
 	if v.err != nil {
 		status.State, status.LastError = string(failure.ReasonOf(v.err)), v.err.Error()

@@ -58,17 +58,6 @@ func (s Shape) String() string {
 	return "metadata"
 }
 
-// Class is one of "metadata", "struct" and "field": a bounded metric label.
-func (s Shape) Class() string {
-	switch {
-	case s.structType != nil:
-		return "struct"
-	case s.path != "":
-		return "field"
-	}
-	return "metadata"
-}
-
 const (
 	mediaJSON     = "application/json"
 	mediaProtobuf = "application/vnd.kubernetes.protobuf"

@@ -1,63 +1,98 @@
 package engine_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/kubeapi"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/pkg/tracker"
+	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 
-type opener = func() (kubeapi.Stream, error)
+var errOnFire = apierrors.NewInternalError(errors.New("on fire"))
 
-type scripted struct {
-	next func() (shape.Event, error)
+// A delayedBody delivers what a body holds a constant time late.
+type delayedBody struct {
 	io.Closer
+	ctx    context.Context
+	queue  chan delivery
+	unread string
 }
 
-func (s scripted) Next() (shape.Event, error) { return s.next() }
+type delivery struct {
+	text string
+	err  error
+	due  time.Time
+}
 
-// delayed delivers each event of a stream a constant time late.
-func delayed(ctx context.Context, stream kubeapi.Stream, by time.Duration) kubeapi.Stream {
-	type delivery struct {
-		event shape.Event
-		err   error
-		due   time.Time
+func delayed(r request, answer answerFunc, by time.Duration) (*response, error) {
+	resp, err := answer()
+	if err != nil {
+		return nil, err
 	}
-	queue := make(chan delivery, 10_000)
+	body, late := resp.Body, &delayedBody{Closer: resp.Body, ctx: r.ctx, queue: make(chan delivery, 10_000)}
 	go func() {
-		for err := error(nil); err == nil; {
-			var event shape.Event
-			event, err = stream.Next()
-			queue <- delivery{event, err, time.Now().Add(by)}
+		for buffer, err := make([]byte, 4096), error(nil); err == nil; {
+			var n int
+			n, err = body.Read(buffer)
+			late.queue <- delivery{string(buffer[:n]), err, time.Now().Add(by)}
 		}
+		close(late.queue)
 	}()
-	return scripted{func() (shape.Event, error) {
-		d := <-queue
-		pause(ctx, time.Until(d.due))
-		return d.event, d.err
-	}, stream}
+	resp.Body = late
+	return resp, nil
+}
+
+func (b *delayedBody) Read(p []byte) (int, error) {
+	for b.unread == "" {
+		d, open := <-b.queue
+		pause(b.ctx, time.Until(d.due))
+		if !open {
+			return 0, io.EOF
+		}
+		if err := cmp.Or(b.ctx.Err(), d.err); err != nil {
+			return 0, err
+		}
+		b.unread = d.text
+	}
+	n := copy(p, b.unread)
+	b.unread = b.unread[n:]
+	return n, nil
+}
+
+// failWhile answers the requests that match with err, until the result is cleared.
+func (r *rig) failWhile(err error, match func(request) bool) *atomic.Bool {
+	failing := new(atomic.Bool)
+	failing.Store(true)
+	r.server.with(func() {
+		r.server.intercept = func(r request, answer answerFunc) (*response, error) {
+			if failing.Load() && match(r) {
+				return fail(err)
+			}
+			return answer()
+		}
+	})
+	return failing
 }
 
 func TestASlowSyncAfterOneFailureStaysPending(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, defaults())
+	simulate(t, func(t *testing.T, r *rig) {
 		var greeted atomic.Bool
-		r.server.intercept = func(ctx context.Context, _ kinds.Scope, open opener) (kubeapi.Stream, error) {
-			if !greeted.Swap(true) {
-				return nil, apierrors.NewTooManyRequests("storage is (re)initializing", 1)
+		r.server.intercept = func(r request, answer answerFunc) (*response, error) {
+			switch {
+			case r.verb != "watch":
+				return answer()
+			case !greeted.Swap(true):
+				return fail(apierrors.NewTooManyRequests("storage is (re)initializing", 1))
 			}
-			stream, err := open()
-			return delayed(ctx, stream, 8*time.Second), err
+			return delayed(r, answer, 8*time.Second)
 		}
 		r.get(keyOf(0, 0))
 		elapse(time.Minute)
@@ -67,21 +102,17 @@ func TestASlowSyncAfterOneFailureStaysPending(t *testing.T) {
 }
 
 func TestResumesThatOpenAndThenFailCountAsAnOutage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, defaults())
-		var broken atomic.Bool
-		r.server.intercept = func(ctx context.Context, _ kinds.Scope, open opener) (kubeapi.Stream, error) {
-			if !broken.Load() {
-				return open()
-			}
-			return scripted{func() (shape.Event, error) {
-				pause(ctx, 3*time.Second)
-				return shape.Event{}, apierrors.NewInternalError(errors.New("conversion webhook failed"))
-			}, io.NopCloser(nil)}, nil
-		}
+	simulate(t, func(t *testing.T, r *rig) {
 		r.get(keyOf(0, 0))
 		elapse(time.Second)
-		broken.Store(true)
+		r.server.with(func() {
+			r.server.intercept = func(r request, answer answerFunc) (*response, error) {
+				if r.verb != "watch" {
+					return answer()
+				}
+				return delayed(r, func() (*response, error) { return respond(200, strings.NewReader(errorEvent(errOnFire))) }, 3*time.Second)
+			}
+		})
 		r.server.cut(1, io.EOF)
 		r.takeAllWakes()
 		elapse(10 * time.Minute)
@@ -91,14 +122,12 @@ func TestResumesThatOpenAndThenFailCountAsAnOutage(t *testing.T) {
 }
 
 func TestAWideWatchThatAlwaysLagsStillServesNewReferences(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, defaults())
-		r.server.intercept = func(ctx context.Context, scope kinds.Scope, open opener) (kubeapi.Stream, error) {
-			stream, err := open()
-			if scope.Name == "" {
-				stream = delayed(ctx, stream, 150*time.Millisecond)
+	simulate(t, func(t *testing.T, r *rig) {
+		r.server.intercept = func(r request, answer answerFunc) (*response, error) {
+			if r.wide() {
+				return delayed(r, answer, 150*time.Millisecond)
 			}
-			return stream, err
+			return answer()
 		}
 		r.getAll(1, 16)
 		elapse(time.Second)
@@ -109,91 +138,89 @@ func TestAWideWatchThatAlwaysLagsStillServesNewReferences(t *testing.T) {
 		}
 		expect(t, "read", r.get(keyOf(0, 16)), "NotFound")
 		elapse(time.Second)
-		expect(t, "rungs once the writes pause", r.rungs(), counts{"namespace": 1})
+		expect(t, "watches once the writes pause", r.scopes(), counts{"namespace": 1})
 	})
 }
 
-// The wide watch is stuck behind a write that the narrow one starts after, so
-// only the narrow one's sync says how far the reader has got.
-func TestAReaderNeverReturnsToAWideWatchThatIsBehindItsSync(t *testing.T) {
+// The wide watch is stuck behind two writes that the narrow one starts after.
+func TestAReaderNeverGoesBackToWhatALaggingWideWatchSays(t *testing.T) {
 	for _, letGo := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
-			config := defaults()
-			config.IdleGrace = time.Millisecond
-			r, key, straggler := newRig(t, config), keyOf(0, 0), keyOf(0, 1)
-			r.server.intercept = func(ctx context.Context, scope kinds.Scope, open opener) (kubeapi.Stream, error) {
-				stream, err := open()
-				if scope.Name != key.Name {
-					stream = delayed(ctx, stream, 8*time.Second)
+		simulate(t, func(t *testing.T, r *rig) {
+			key := keyOf(0, 0)
+			r.server.intercept = func(r request, answer answerFunc) (*response, error) {
+				if r.verb == "watch" && r.scope.Name != key.Name {
+					return delayed(r, answer, 8*time.Second)
 				}
-				return stream, err
+				return answer()
 			}
-			r.server.edit(key, func(w *widget) { w.value = 1 })
+			r.server.set(key, 0)
 			r.getAll(1, 17)
 			elapse(9 * time.Second)
-			r.server.edit(key, func(w *widget) { w.value = 2 })
+			r.server.set(key, 1)
+			r.server.set(key, 2)
 			for i := 2; i < 17; i++ {
 				r.tracker.Forget(keyOf(0, i))
 			}
 			elapse(time.Second)
-			expect(t, "on the narrow watch", []string{r.get(key), r.get(straggler)}, []string{"2", "NotFound"})
+			expect(t, "on the narrow watch", []string{r.get(key), r.get(keyOf(0, 1))}, []string{"2", "NotFound"})
 
 			if letGo {
 				r.tracker.Forget(key)
 				elapse(time.Second)
 			}
 			r.getAll(1, 17)
-			for range 20 {
-				elapse(time.Second)
-				if r.get(key) == "1" {
-					t.Fatalf("the read went back in time (forgotten in between: %v)", letGo)
+			for range 200 {
+				elapse(100 * time.Millisecond)
+				if got := r.get(key); got != "2" && got != "Pending" {
+					t.Fatalf("the read went back to %s (forgotten in between: %v)", got, letGo)
 				}
 			}
 			expect(t, "in the end", r.get(key), "2")
-		})
+		}, duck.WithIdleGrace(time.Millisecond))
 	}
 }
 
 func TestARevokedCacheIsGoneWithinTheIntervalHoweverLongTheStepDown(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, defaults())
+	simulate(t, func(t *testing.T, r *rig) {
+		r.server.fill(1200, 1, 0)
 		r.getAll(1200, 1)
 		elapse(time.Second)
-		r.server.with(func() { r.server.allows = func(kinds.Scope) bool { return false } })
+		expect(t, "reads before the revocation", r.getAll(1200, 1), counts{"1": 1200})
+		r.server.with(func() {
+			r.server.allows = nothing
+			r.server.intercept = func(r request, answer answerFunc) (*response, error) {
+				if r.scope.Namespace != "" {
+					pause(r.ctx, 9*time.Second) // so that the step down outlasts the interval
+				}
+				return answer()
+			}
+		})
 		elapse(time.Minute)
-		expect(t, "reads from the revoked cache", r.getAll(1200, 1)["NotFound"], 0)
+		reads := r.getAll(1200, 1)
+		if reads["1"] != 0 || reads["Pending"] == 0 || r.cached() != 0 {
+			t.Errorf("reads are %v with %d objects cached, want no value and some still pending", reads, r.cached())
+		}
 	})
 }
 
 func TestManyForbiddenScopesDoNotHoldUpAnotherKind(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r, gadgets := newRig(t, defaults()), widgets
-		gadgets.Kind, gadgets.Resource = "Gadget", "gadgets"
-		r.server.entries = append(r.server.entries, kinds.Entry{Resource: gadgets})
-		r.server.allows = func(s kinds.Scope) bool { return s.Namespace == "good" }
+	simulate(t, func(t *testing.T, r *rig) {
+		good := keyOf(-1, 0)
+		r.server.allows = func(_ string, s kinds.Scope) bool { return s.Namespace == good.Namespace }
 		r.getAll(1000, 1)
 		elapse(time.Second)
-		ref := tracker.Reference{APIVersion: "example.com/v1", Kind: "Gadget", Namespace: "good", Name: "x"}
-		r.getRef(keyOf(-1, 0), ref)
+		r.getRef(good, refTo(gadgets, good))
 		elapse(time.Second)
-		expect(t, "read", r.getRef(keyOf(-1, 0), ref), "NotFound")
+		expect(t, "read", r.getRef(good, refTo(gadgets, good)), "NotFound")
 	})
 }
 
 func TestAFailedProbeOfTheClusterLeavesTheNamespacesServing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, defaults())
-		r.server.allows = func(s kinds.Scope) bool { return s.Namespace != "" }
-		var throttled atomic.Bool
-		r.server.intercept = func(_ context.Context, scope kinds.Scope, open opener) (kubeapi.Stream, error) {
-			if scope.Namespace == "" && throttled.Load() {
-				return nil, apierrors.NewTooManyRequests("slow down", 5)
-			}
-			return open()
-		}
+	simulate(t, func(t *testing.T, r *rig) {
+		r.server.allows = inNamespaces
 		r.getAll(70, 1)
 		elapse(5 * time.Second)
-		throttled.Store(true)
+		r.failWhile(apierrors.NewTooManyRequests("slow down", 5), func(r request) bool { return r.wide() && r.scope.Namespace == "" })
 		elapse(5 * time.Minute)
 		r.get(keyOf(0, 1))
 		elapse(time.Second)

@@ -11,36 +11,35 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/dynamic/dynamicinformer"
 
 	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/pkg/duck"
-	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
-var modelSeeds = flag.Uint64("model.seeds", 10, "how many seeds the model test runs")
+var modelSeeds = flag.Uint64("model.seeds", 12, "how many seeds the model test runs")
 
 // TestRandomHistoriesKeepTheGuarantees runs random passes, writes, faults and
-// changes of demand and access against a log of what was true at each version.
+// changes of demand, rights and kinds against a log of what was true at each
+// version. The checks are in oracle_test.go.
 func TestRandomHistoriesKeepTheGuarantees(t *testing.T) {
-	rungsSeen := map[string]bool{}
+	scopesSeen := map[string]bool{}
 	for seed := range *modelSeeds {
 		t.Run(fmt.Sprintf("seed=%d", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				m := newModel(t, seed)
 				for range 4 {
 					m.era()
-					for _, w := range m.engine.Watches() {
-						rungsSeen[w.Scope] = true
+					for _, w := range m.factory.Watches() {
+						scopesSeen[w.Scope] = true
 					}
 				}
 				m.finish()
@@ -49,40 +48,11 @@ func TestRandomHistoriesKeepTheGuarantees(t *testing.T) {
 	}
 	if *modelSeeds >= 10 && !strings.Contains(flag.Lookup("test.run").Value.String(), "/") {
 		for _, scope := range []string{"name", "namespace", "cluster"} {
-			if !rungsSeen[scope] {
-				t.Errorf("no history reached the %s rung", scope)
+			if !scopesSeen[scope] {
+				t.Errorf("no history had a watch of %s scope", scope)
 			}
 		}
 	}
-}
-
-// A need is one tracked call.
-type need struct {
-	scope kinds.Scope
-	// tracks makes it Track, which returns nothing, instead of Get or List.
-	tracks bool
-}
-
-func (n need) reference() tracker.Reference {
-	ref := tracker.Reference{APIVersion: "example.com/v1", Kind: "Widget", Namespace: n.scope.Namespace, Name: n.scope.Name}
-	if n.scope.Name == "" {
-		ref.Selector = &metav1.LabelSelector{}
-	}
-	if id, selects := strings.CutPrefix(n.scope.Selector, "id="); selects {
-		ref.Selector.MatchLabels = map[string]string{"id": id}
-	}
-	if ref.Namespace == "" {
-		ref.Namespace = tracker.AllNamespaces
-	}
-	return ref
-}
-
-// A sighting is what a pass learned of one need.
-type sighting struct {
-	// version is the earliest at which the answer can have been true. For Track
-	// it is the server's at the time.
-	version int
-	err     error
 }
 
 type modelObserver struct {
@@ -96,28 +66,59 @@ type model struct {
 	random            *rand.Rand
 	namespaces, names int
 	observers         map[types.NamespacedName]*modelObserver
-	// readAt is the version that each need's reads have reached.
-	readAt map[need]int
-	// hot objects get most writes and reads, so that they race with handovers.
-	hot        []types.NamespacedName
-	restricted bool
+	// hot objects get most writes and reads, so that they race with fills.
+	hot []types.NamespacedName
+
+	// watchLimit is set if it is low enough to be met.
+	watchLimit int
+	// borrowed is the namespace of a registered informer, if there is one.
+	borrowed string
+	// troubled says that reads may have failed or turned pending in this era.
+	troubled bool
+
+	// calm is the version that every read must have reached, since all was quiet
+	// after it. readAt is how far each need's reads have come beyond it.
+	calm   int
+	readAt map[need]map[types.NamespacedName]int
 }
 
+// newModel takes each trait of the server from a remainder of the seed, so that
+// a few seeds have them all.
 func newModel(t *testing.T, seed uint64) *model {
-	m := &model{random: rand.New(rand.NewPCG(seed, 2)), observers: map[types.NamespacedName]*modelObserver{}, readAt: map[need]int{}}
-	m.namespaces, m.names = []int{1, 2, 8, 200}[m.random.IntN(4)], 30
+	m := &model{
+		random: rand.New(rand.NewPCG(seed, 2)), names: 30, calm: 1,
+		observers: map[types.NamespacedName]*modelObserver{}, readAt: map[need]map[types.NamespacedName]int{},
+	}
+	m.namespaces = []int{1, 2, 8, 200}[m.random.IntN(4)]
 	s := newServer(seed)
-	s.maxLag, s.noStreaming, s.listsRules = 200*time.Millisecond, seed%5 == 4, seed%2 == 0
-	config := defaults()
-	config.IdleGrace = []time.Duration{time.Microsecond, 300 * time.Millisecond}[m.random.IntN(2)]
-	config.AccessRecheck = 40 * time.Second
-	m.rig = newRigOn(t, s, config, func(s source.Source) source.Source {
+	s.maxLag, s.noStreaming, s.listsRules, s.unordered = 200*time.Millisecond, seed%5 == 4, seed%2 == 0, seed%11 == 10
+	options := []duck.Option{
+		duck.WithIdleGrace([]time.Duration{time.Microsecond, 300 * time.Millisecond}[m.random.IntN(2)]),
+		duck.WithAccessRecheck(40 * time.Second), duck.WithStalenessBound(30 * time.Second),
+	}
+	if seed%7 == 6 {
+		m.watchLimit = 12
+		options = append(options, duck.WithWatchLimit(m.watchLimit))
+	}
+	m.rig = newRig(t, s, options, func(s source.Source) source.Source {
 		m.auditor = &auditor{Source: s, t: t, woken: map[types.NamespacedName]map[need]source.ChangeType{}}
 		return m.auditor
 	})
+	if seed%6 == 3 {
+		m.borrowed = namespaceOf(0)
+		informer := dynamicinformer.NewFilteredDynamicInformer(must(dynamic.NewForConfig(s.config("admin"))), widgets.GroupVersionResource, m.borrowed, 0, nil, nil).Informer()
+		go informer.RunWithContext(t.Context())
+		if err := m.factory.RegisterInformer(widgets.GroupVersionKind(), m.borrowed, informer); err != nil {
+			t.Fatal(err)
+		}
+	}
 	for range 4 {
 		m.hot = append(m.hot, m.coldKey())
 	}
+	for range 40 {
+		m.write()
+	}
+	m.calm = s.version()
 	return m
 }
 
@@ -134,49 +135,107 @@ func (m *model) key() types.NamespacedName {
 
 func (m *model) need() need {
 	key := m.key()
-	n := need{scope: kinds.Scope{Namespace: key.Namespace, Name: key.Name}, tracks: m.random.IntN(5) == 0}
+	n := need{
+		scope: kinds.Scope{Namespace: key.Namespace, Name: key.Name},
+		how:   []how{byTrack, byMetadata, byField, byStruct, byStruct, byOtherStruct}[m.random.IntN(6)],
+	}
 	switch roll := m.random.IntN(200); {
+	case n.how == byField:
 	case roll == 0:
 		n.scope.Name = ""
 	case roll < 5:
 		n.scope = kinds.Scope{Selector: "id=" + strconv.Itoa(m.random.IntN(3))}
 	case roll < 30:
 		n.scope.Name, n.scope.Selector = "", "id="+strconv.Itoa(m.random.IntN(3))
+	case roll < 40:
+		n.scope.Name, n.scope.Selector = "", "id notin ("+strconv.Itoa(m.random.IntN(3))+")"
 	}
 	return n
 }
 
 // era is a stretch of activity, and then a calm in which all must come right.
 func (m *model) era() {
-	if m.random.IntN(4) == 0 {
+	m.troubled = m.watchLimit > 0 || m.server.unordered
+	if m.random.IntN(3) == 0 {
 		m.changeAccess()
 	}
-	demand := 0
+	disruption, disrupted := m.disruption(), m.random.IntN(100)
+	mend, demand := func() {}, 0
 	for step := range 150 {
-		if step%30 == 0 {
+		switch {
+		case step%30 == 0:
 			demand = []int{1, 1, 2, 12, 80}[m.random.IntN(5)]
+		case step == disrupted && disruption != nil:
+			m.troubled, mend = true, disruption()
+		case step == disrupted+20:
+			time.Sleep([]time.Duration{time.Millisecond, 7 * time.Second, 40 * time.Second}[m.random.IntN(3)])
+		case step == disrupted+40:
+			m.server.with(mend)
 		}
 		m.step(demand)
 		if m.random.IntN(2) == 0 {
 			time.Sleep(time.Duration(m.random.IntN(60)) * time.Millisecond)
 		}
 	}
+	m.server.with(mend)
 	elapse(time.Minute)
 	// Forbidden scopes take turns, and only those that were granted matter.
-	for range 30 {
-		if !slices.ContainsFunc(m.engine.Watches(), m.awaitsProbe) {
+	for range 40 {
+		if !slices.ContainsFunc(m.factory.Watches(), m.awaitsProbe) {
 			break
 		}
 		elapse(time.Minute)
 	}
-	elapse(10 * time.Second)
+	elapse(20 * time.Second)
 	for key, o := range m.observers {
 		m.checkWakes(key, o)
 	}
+	m.calm = m.server.version()
 	for key, o := range m.observers {
 		m.pass(key, slices.Collect(maps.Keys(o.last)), nil)
 		m.checkTruth(key, o)
 	}
+}
+
+// disruption returns nil, or what begins one and returns its end. The end runs
+// under the server's mutex, and may run twice.
+func (m *model) disruption() func() (mend func()) {
+	s := m.server
+	outage := func(err error) func() func() {
+		return func() func() {
+			s.with(func() { s.down = err })
+			s.cut(1, io.ErrUnexpectedEOF)
+			return func() { s.down = nil }
+		}
+	}
+	failing := func(fails func(request) bool) func() func() {
+		return func() func() {
+			s.with(func() {
+				s.intercept = func(r request, answer answerFunc) (*response, error) {
+					if fails(r) {
+						return fail(apierrors.NewInternalError(errors.New("on fire")))
+					}
+					return answer()
+				}
+			})
+			s.cut(0.5, io.EOF)
+			return func() { s.intercept = nil }
+		}
+	}
+	removeKind := func() func() {
+		for _, key := range slices.SortedFunc(maps.Keys(s.objects), func(a, b types.NamespacedName) int { return strings.Compare(a.String(), b.String()) }) {
+			s.remove(key)
+		}
+		successor := widgets
+		successor.Resource = "widgets" + strconv.Itoa(m.random.IntN(2))
+		s.with(func() { s.resources = nil })
+		s.cut(1, io.EOF)
+		return func() { s.resources = []kinds.Resource{successor} }
+	}
+	return []func() func(){
+		nil, nil, nil, nil, outage(errRefused), outage(apierrors.NewTooManyRequests("slow down", 1)), removeKind,
+		failing(request.wide), failing(func(r request) bool { return r.verb == "list" && !r.wide() }),
+	}[m.random.IntN(9)]
 }
 
 // awaitsProbe reports whether a denial that readers see may be out of date.
@@ -185,19 +244,30 @@ func (m *model) awaitsProbe(w source.WatchStatus) bool {
 		return false
 	}
 	// A namespace's denial also stands for the names that its rules leave out.
-	if w.Scope == "namespace" && w.Selector == "" && m.server.listsRules && m.allowed(need{scope: kinds.Scope{Namespace: w.Namespace, Name: "w1"}}) {
+	if w.Scope == "namespace" && w.Selector == "" && m.server.listsRules && m.allowed(kinds.Scope{Namespace: w.Namespace, Name: "w1"}) {
 		return true
 	}
-	return m.allowed(need{scope: kinds.Scope{Namespace: w.Namespace, Name: w.Name}})
+	return m.allowed(kinds.Scope{Namespace: w.Namespace, Name: w.Name})
+}
+
+func (m *model) write() {
+	m.server.edit(m.key(), func(w *widget) {
+		switch m.random.IntN(3) {
+		case 0:
+			w.value = len(m.server.log)
+		case 1:
+			w.noise++
+		default:
+			w.labelID = m.random.IntN(3)
+		}
+	})
 }
 
 func (m *model) step(demand int) {
 	observer := types.NamespacedName{Namespace: "observers", Name: strconv.Itoa(m.random.IntN(5))}
 	switch roll := m.random.IntN(100); {
 	case roll < 35:
-		m.server.edit(m.key(), func(w *widget) {
-			*[]*int{&w.value, &w.noise, &w.labelID}[m.random.IntN(3)] = m.random.IntN(3)
-		})
+		m.write()
 	case roll < 45:
 		m.server.remove(m.key())
 	case roll < 65:
@@ -217,24 +287,28 @@ func (m *model) step(demand int) {
 		m.server.cut(0.3, []error{io.EOF, io.ErrUnexpectedEOF}[m.random.IntN(2)])
 	default:
 		m.server.with(func() { m.server.compacted = len(m.server.log) })
-		m.server.cut(0.5, apierrors.NewResourceExpired("too old resource version"))
+		m.server.cut(0.5, io.EOF)
 	}
 }
 
 func (m *model) changeAccess() {
-	allows := []func(kinds.Scope) bool{
+	where := []func(kinds.Scope) bool{
 		func(kinds.Scope) bool { return true },
 		func(s kinds.Scope) bool { return s.Namespace != "" },
 		func(s kinds.Scope) bool { return s.Namespace != "" && s.Namespace != "n1" },
 		func(s kinds.Scope) bool { return strings.HasPrefix(s.Name, "w1") },
 	}[m.random.IntN(4)]
-	m.server.with(func() { m.server.allows = allows })
-	m.restricted = true
+	verbs := []string{"get list watch", "get list watch", "list watch", "get watch", "watch"}[m.random.IntN(5)]
+	if m.server.noStreaming {
+		verbs += " list" // or whether a read works would depend on when its watch began
+	}
+	m.server.allow(func(verb string, s kinds.Scope) bool { return where(s) && strings.Contains(verbs, verb) })
+	m.troubled = true
 }
 
-func (m *model) allowed(n need) (allowed bool) {
-	m.server.with(func() { allowed = m.server.allows(n.scope) })
-	return allowed
+func (m *model) allowed(scope kinds.Scope) (allowed bool) {
+	m.server.with(func() { allowed = m.server.allows("watch", scope) })
+	return allowed || m.borrowed != "" && scope.Namespace == m.borrowed
 }
 
 func (m *model) pass(key types.NamespacedName, needs []need, result error) {
@@ -251,8 +325,10 @@ func (m *model) pass(key types.NamespacedName, needs []need, result error) {
 	err := m.tracker.Observe(m.t.Context(), key, func(ctx context.Context) error {
 		errs := []error{result}
 		for _, n := range needs {
-			o.last[n] = m.read(ctx, n)
-			errs = append(errs, o.last[n].err)
+			if _, read := o.last[n]; !read {
+				o.last[n] = m.sight(ctx, n)
+				errs = append(errs, o.last[n].err)
+			}
 		}
 		return errors.Join(errs...)
 	})
@@ -270,200 +346,12 @@ func (m *model) pass(key types.NamespacedName, needs []need, result error) {
 	}
 }
 
-func (m *model) read(ctx context.Context, n need) sighting {
-	var seen []*spec
-	var err error
-	switch {
-	case n.tracks:
-		if err := tracker.Track(ctx, n.reference()); err != nil {
-			m.t.Fatal(err)
-		}
-		return sighting{version: m.version()}
-	case n.scope.Name == "":
-		seen, err = tracker.List[spec](ctx, n.reference())
-	default:
-		var one *spec
-		if one, err = tracker.Get[spec](ctx, n.reference()); err == nil {
-			seen = append(seen, one)
-		}
-	}
-	if err != nil && !apierrors.IsNotFound(err) {
-		return sighting{err: err}
-	}
-
-	// Guarantee 2: the answer was true at some version not before the last read.
-	got := map[types.NamespacedName]int{}
-	for _, s := range seen {
-		got[types.NamespacedName{Namespace: s.Metadata.Namespace, Name: s.Metadata.Name}], _ = strconv.Atoi(s.Metadata.ResourceVersion)
-	}
-	for version, state := range m.history(n.scope, m.readAt[n]) {
-		if maps.EqualFunc(state, got, func(w *widget, version int) bool { return w.version == version }) {
-			m.readAt[n] = version
-			return sighting{version: version}
-		}
-	}
-	m.t.Fatalf("read of %+v gave versions %v, which were not current at or after version %d", n, got, m.readAt[n])
-	return sighting{}
-}
-
-func (m *model) version() (version int) {
-	m.server.with(func() { version = len(m.server.log) })
-	return version
-}
-
-// history yields a scope's objects at a version, and after each later change.
-func (m *model) history(scope kinds.Scope, from int) func(func(int, map[types.NamespacedName]*widget) bool) {
-	return func(yield func(int, map[types.NamespacedName]*widget) bool) {
-		state := map[types.NamespacedName]*widget{}
-		for i, w := range m.server.log { // only this goroutine appends to it
-			was, is := w.old.in(scope), w.current.in(scope)
-			if was {
-				delete(state, w.old.key)
-			}
-			if is {
-				state[w.current.key] = w.current
-			}
-			if version := i + 1; (version == max(from, 1) || version > from && (was || is)) && !yield(version, state) {
-				return
-			}
-		}
-	}
-}
-
-// changesSince reports whether a need's shape has ever differed from what it was
-// at a version, and whether it differs now.
-func (m *model) changesSince(n need, from int) (ever, now bool) {
-	var first map[types.NamespacedName]*widget
-	for _, state := range m.history(n.scope, from) {
-		if first == nil {
-			first = maps.Clone(state)
-		}
-		now = !maps.EqualFunc(first, state, func(a, b *widget) bool {
-			return a.uid == b.uid && a.value == b.value && (!n.tracks || a.version == b.version)
-		})
-		ever = ever || now
-	}
-	return ever, now
-}
-
-// checkWakes holds each need to guarantees 1 and 4 on its own, so that a wake for
-// one cannot cover up for another.
-func (m *model) checkWakes(key types.NamespacedName, o *modelObserver) {
-	woken := m.auditor.take(key)
-	if len(woken) > 0 && m.takeWakes(key) == 0 {
-		m.t.Fatalf("guarantee 1: the tracker did not pass on the wakes of %s", key)
-	}
-	for n, s := range o.last {
-		var must, may bool
-		switch {
-		case n.tracks:
-			// Its cache may have been behind by any amount, or not served at all.
-			// What came and went in a gap that it skipped is no change to it.
-			must = true
-			for version := range m.history(n.scope, m.readAt[n]) {
-				if version <= s.version && must {
-					_, must = m.changesSince(n, version)
-				}
-			}
-			may, _ = m.changesSince(n, m.readAt[n])
-			must, may = must && m.allowed(n), may || woken[n] == source.Synced || !m.allowed(n)
-		case s.err != nil:
-			must = !errors.Is(s.err, duck.ErrForbidden) || m.allowed(n)
-			may = must
-		case !m.allowed(n):
-			must, may = true, true
-		default:
-			may, must = m.changesSince(n, s.version)
-		}
-		// A slow step down the ladder shows as a sync, and a grant may come just
-		// after a denial was met.
-		may = may || m.restricted && woken[n] == source.Synced
-		if change, was := woken[n]; must && !was {
-			m.t.Fatalf("guarantee 1: %s was not woken for %+v after %+v", key, n, s)
-		} else if was && !may {
-			m.t.Fatalf("guarantee 4: %s was woken for %+v by %s after %+v", key, n, change, s)
-		}
-	}
-}
-
-func (m *model) checkTruth(key types.NamespacedName, o *modelObserver) {
-	for n, s := range o.last {
-		switch {
-		case n.tracks:
-			if m.allowed(n) {
-				m.readAt[n] = s.version
-			}
-		case !m.allowed(n):
-			if !errors.Is(s.err, duck.ErrForbidden) {
-				m.t.Fatalf("%s read the forbidden %+v: %v", key, n, s.err)
-			}
-		case s.err != nil:
-			m.t.Fatalf("%s cannot read %+v: %v", key, n, s.err)
-		default:
-			if _, differs := m.changesSince(need{n.scope, true}, s.version); differs {
-				m.t.Fatalf("%s still reads %+v as of version %d", key, n, s.version)
-			}
-		}
-	}
-}
-
 // finish checks the rest of guarantee 6.
 func (m *model) finish() {
 	m.forgetIf(func(types.NamespacedName) bool { return true })
-	time.Sleep(time.Second)
-	synctest.Wait()
-	if open, known := m.server.openScopes(), m.engine.Watches(); len(open) > 0 || len(known) > 0 {
+	elapse(2 * time.Second)
+	known := slices.DeleteFunc(m.factory.Watches(), func(w source.WatchStatus) bool { return w.Registered && w.Objects == 0 })
+	if open := m.server.open(); len(open) > 0 || len(known) > 0 {
 		m.t.Fatalf("with no observers, %v are open and %+v are known", open, known)
 	}
-}
-
-// An auditor sees each wake's need. It also checks the half of guarantee 2 that a
-// pass cannot: at the instant of a wake, a read already reflects its cause.
-type auditor struct {
-	source.Source
-	t *testing.T
-
-	mu    sync.Mutex
-	woken map[types.NamespacedName]map[need]source.ChangeType
-}
-
-func (a *auditor) take(key types.NamespacedName) map[need]source.ChangeType {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	defer delete(a.woken, key)
-	return a.woken[key]
-}
-
-func (a *auditor) Subscribe(q source.Query, s source.Subscriber) source.Subscription {
-	n := need{kinds.Scope{Namespace: strings.TrimPrefix(q.Namespace, "*"), Name: q.Name, Selector: q.Selector}, q.Shape == shape.Metadata}
-	return a.Source.Subscribe(q, audited{s.(observerSubscriber), a, n}) // only a tracker subscribes
-}
-
-type observerSubscriber interface {
-	source.Subscriber
-	Observer() types.NamespacedName
-}
-
-type audited struct {
-	observerSubscriber
-	*auditor
-	need need
-}
-
-func (a audited) Wake(s source.Subscription, change source.Change) {
-	if cause := change.New; cause != nil {
-		if o, err := s.Get(cause.Namespace, cause.Name); err == nil {
-			read, _ := strconv.Atoi(o.ResourceVersion)
-			if caused, _ := strconv.Atoi(cause.ResourceVersion); read < caused {
-				a.t.Errorf("woken by version %d of %s, and read version %d", caused, cause.Name, read)
-			}
-		}
-	}
-	a.mu.Lock()
-	if a.woken[a.Observer()] == nil {
-		a.woken[a.Observer()] = map[need]source.ChangeType{}
-	}
-	a.woken[a.Observer()][a.need] = change.Type
-	a.mu.Unlock()
-	a.observerSubscriber.Wake(s, change)
 }

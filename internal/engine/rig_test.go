@@ -2,24 +2,29 @@ package engine_test
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"go.opentelemetry.io/otel/metric/noop"
+	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 	"k8s.io/apimachinery/pkg/types"
+	"knative.dev/pkg/logging"
 
-	"github.com/duckwatch/duckwatch/internal/engine"
+	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/pkg/duck"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var errRefused = errors.New("connection refused")
 
 // spec is the shape that the tests read widgets in.
 type spec struct {
@@ -33,49 +38,51 @@ type spec struct {
 	} `json:"spec"`
 }
 
-// A rig is a tracker on an engine on a simulated server, in a synctest bubble.
+// A rig is a tracker on a factory on a simulated server, in a synctest bubble.
 type rig struct {
 	t       *testing.T
+	ctx     context.Context
 	server  *server
-	engine  *engine.Engine
+	factory *duck.InformerFactory
 	tracker *tracker.Tracker
 	logs    *observer.ObservedLogs
+	// kind is what get reads.
+	kind kinds.Resource
 
 	mu    sync.Mutex
 	wakes map[types.NamespacedName]int
 }
 
-func defaults() engine.Config {
-	return engine.Config{
-		IdleGrace: 30 * time.Second, AccessRecheck: time.Minute, StalenessBound: 2 * time.Minute, StallTimeout: 10 * time.Second,
-		WidestRung: engine.RungCluster, KindLimit: 500, WatchLimit: 5000,
-	}
-}
-
-func newRig(t *testing.T, config engine.Config) *rig {
+// simulate runs a test in a bubble, with a new rig.
+func simulate(t *testing.T, test func(*testing.T, *rig), options ...duck.Option) {
 	t.Helper()
-	return newRigOn(t, newServer(0), config, func(s source.Source) source.Source { return s })
+	synctest.Test(t, func(t *testing.T) {
+		test(t, newRig(t, newServer(0), options, func(s source.Source) source.Source { return s }))
+	})
 }
 
-func newRigOn(t *testing.T, s *server, config engine.Config, wrap func(source.Source) source.Source) *rig {
+func newRig(t *testing.T, s *server, options []duck.Option, wrap func(source.Source) source.Source) *rig {
 	t.Helper()
 	core, logs := observer.New(zap.InfoLevel)
-	config.Logger, config.Meters = zap.New(core).Sugar(), noop.NewMeterProvider()
-	e, err := engine.New(t.Context(), s, config)
-	if err != nil {
-		t.Fatal(err)
-	}
-	r := &rig{t: t, server: s, engine: e, logs: logs, wakes: map[types.NamespacedName]int{}}
-	r.tracker = tracker.New(source.With(t.Context(), source.NewHandle(wrap(e))), func(key types.NamespacedName) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.wakes[key]++
-	})
+	factory := must(duck.NewInformerFactory(logging.WithLogger(t.Context(), zap.New(core).Sugar()), s.config("cluster"), options...))
+	r := &rig{t: t, server: s, factory: factory, logs: logs, kind: widgets, wakes: map[types.NamespacedName]int{}}
+	r.ctx = source.With(t.Context(), source.NewHandle(wrap((*source.Handle)(factory).Source())))
+	r.tracker = tracker.New(r.ctx, r.wake)
 	return r
+}
+
+func (r *rig) wake(key types.NamespacedName) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.wakes[key]++
 }
 
 func keyOf(namespace, name int) types.NamespacedName {
 	return types.NamespacedName{Namespace: namespaceOf(namespace), Name: nameOf(name)}
+}
+
+func refTo(kind kinds.Resource, key types.NamespacedName) tracker.Reference {
+	return tracker.Reference{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind, Namespace: key.Namespace, Name: key.Name}
 }
 
 // takeWakes returns how often an observer was woken since the last call.
@@ -97,27 +104,32 @@ func (r *rig) takeAllWakes() int {
 	return total
 }
 
-// get runs a pass in which the observer key reads the widget of the same name.
+// get runs a pass in which the observer key reads the object of the same name.
 // It returns the value, or the error's reason.
-func (r *rig) get(key types.NamespacedName) string {
-	return r.getRef(key, tracker.Reference{APIVersion: "example.com/v1", Kind: "Widget", Name: key.Name})
+func (r *rig) get(key types.NamespacedName) string { return r.getRef(key, refTo(r.kind, key)) }
+
+func (r *rig) getRef(key types.NamespacedName, ref tracker.Reference) string {
+	value, err := r.read(key, ref)
+	return value + tracker.Reason(err)
 }
 
-func (r *rig) getRef(key types.NamespacedName, ref tracker.Reference) (result string) {
-	err := r.tracker.Observe(r.t.Context(), key, func(ctx context.Context) error {
+func (r *rig) read(key types.NamespacedName, ref tracker.Reference) (value string, err error) {
+	err = r.tracker.Observe(r.ctx, key, func(ctx context.Context) error {
 		got, err := tracker.Get[spec](ctx, ref)
 		if err == nil {
-			result = strconv.Itoa(got.Spec.Value)
+			value = strconv.Itoa(got.Spec.Value)
 		}
 		return err
 	})
-	return result + tracker.Reason(err)
+	return value, err
 }
+
+type counts = map[string]int
 
 // getAll makes a pass of each of so many names in so many namespaces, and counts
 // the results.
-func (r *rig) getAll(namespaces, names int) map[string]int {
-	results := map[string]int{}
+func (r *rig) getAll(namespaces, names int) counts {
+	results := counts{}
 	for namespace := range namespaces {
 		for name := range names {
 			results[r.get(keyOf(namespace, name))]++
@@ -134,24 +146,39 @@ func (r *rig) forgetIf(gone func(types.NamespacedName) bool) {
 	}
 }
 
-// rungs counts the server's open watches by width.
-func (r *rig) rungs() map[string]int {
-	counts := map[string]int{}
-	for _, scope := range r.server.openScopes() {
-		switch {
-		case scope.Name != "":
-			counts["name"]++
-		case scope.Namespace != "":
-			counts["namespace"]++
-		default:
-			counts["cluster"]++
-		}
+// scopes counts the server's open watches by width.
+func (r *rig) scopes() counts {
+	found := counts{}
+	for _, request := range r.server.open() {
+		found[request.scope.Width()]++
 	}
-	return counts
+	return found
+}
+
+// cached returns how many objects the factory holds.
+func (r *rig) cached() (objects int) {
+	for _, w := range r.factory.Watches() {
+		objects += w.Objects
+	}
+	return objects
 }
 
 // elapse moves the bubble's clock on, and lets all that it set off finish.
 func elapse(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
+}
+
+func expect[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatalf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
+func atMost(t *testing.T, what string, got, limit int) {
+	t.Helper()
+	if got > limit {
+		t.Fatalf("%s: got %d, want at most %d", what, got, limit)
+	}
 }

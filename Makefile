@@ -13,6 +13,9 @@ BIN := $(CURDIR)/bin
 MODULES := . test/bench
 LINT := '$(BIN)/golangci-lint' run --config '$(CURDIR)/.golangci.yaml'
 GOLANGCI_LINT_VERSION := v2.15.0
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
+# Programs written against this commit must go on compiling.
+RELEASED_COMMIT := 37e5059330893811cf0b7b929ac6cf1c87b8581e
 KUBERNETES_VERSION = $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' hack/controlplane/go.mod)
 
 CHAOS_DURATION ?= 15m
@@ -144,6 +147,10 @@ codegen: ## Regenerate the clients, the injection packages and the CRD
 verify-codegen: ## Fail if the generated code is out of date
 	hack/verify-codegen.sh
 
+.PHONY: verify-api
+verify-api: bin/apidiff ## Fail if the released API has been broken
+	hack/verify-api.sh '$(BIN)/apidiff' $(RELEASED_COMMIT)
+
 .PHONY: tidy
 tidy: ## Tidy every go.mod
 	@$(call in-modules,$(MODULES) hack/controlplane,go mod tidy)
@@ -155,6 +162,9 @@ verify-tidy: ## Fail if a go.mod is not tidy
 bin/golangci-lint:
 	@echo "Installing golangci-lint $(GOLANGCI_LINT_VERSION) into bin/, once: about 2 minutes on 2 cores."
 	GOBIN='$(BIN)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+bin/apidiff:
+	GOBIN='$(BIN)' go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 ##@ Clean
 

@@ -22,7 +22,7 @@ jobs:
       matrix:
         include:
           - name: static
-            targets: vet lint verify-codegen verify-tidy
+            targets: vet lint verify-codegen verify-api verify-tidy
           - name: test
             targets: test
           - name: programs
@@ -31,6 +31,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # verify-api reads the released commit
       - uses: actions/setup-go@v6
         with:
           go-version: "1.26"

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Fails when a package under pkg/ has lost or changed anything that it exported
+# in the given commit. Usage: verify-api.sh APIDIFF COMMIT
+set -euo pipefail
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+apidiff=$1 released=$2
+module=$(go list -m)
+
+if ! git cat-file -e "$released^{commit}"; then
+  echo "The released commit $released is not in this clone: run git fetch --unshallow." >&2
+  exit 1
+fi
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# Both sides are copies that hold only the library, since nothing else has an API.
+library=(go.mod go.sum internal pkg)
+mkdir "$work/released" "$work/current"
+git archive "$released" "${library[@]}" | tar -x -C "$work/released"
+cp -R "${library[@]}" "$work/current"
+for side in released current; do
+  (cd "$work/$side" && "$apidiff" -m -w "../$side.api" "$module")
+done
+
+# apidiff passes over internal packages, and names each on standard error.
+"$apidiff" -m -incompatible "$work/released.api" "$work/current.api" >"$work/breaks" 2>"$work/log" ||
+  { cat "$work/log" >&2; exit 1; }
+if [ -s "$work/breaks" ]; then
+  cat "$work/breaks"
+  echo "These changes would break programs written against $released." >&2
+  exit 1
+fi
+echo "The API of $released is intact."

@@ -2,15 +2,17 @@ package engine
 
 import (
 	"context"
-	"slices"
+	"net/http"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/duckwatch/duckwatch/internal/access"
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/kubeapi"
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 	suspicionLasts = 5 * time.Second
 )
 
-// discovery keeps the catalog of kinds fresh. One round serves all families.
+// discovery keeps the catalog of kinds fresh. One round serves all kinds.
 type discovery struct {
 	engine *Engine
 	// wanted asks for a round soon, and needed for one now.
@@ -85,17 +87,17 @@ func (d *discovery) suspect() {
 }
 
 // due reports whether discovery should have this turn. It queues with the
-// forbidden scopes, but behind no more than promptScopes of them.
+// forbidden scopes, but behind no more than access.PromptScopes of them.
 func (d *discovery) due(probesWaited time.Duration) bool {
-	families := d.engine.allFamilies()
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	age := time.Since(d.lastRound)
-	if age < min(max(probesWaited, minProbeGap+turnInterval/2), promptScopes*turnInterval+turnInterval/2) || len(families) == 0 {
+	age, suspect := time.Since(d.lastRound), d.lastRound.Sub(d.suspected) < suspicionLasts
+	d.mu.Unlock()
+	const turn = access.TurnInterval
+	if age < min(max(probesWaited, access.MinGap+turn/2), access.PromptScopes*turn+turn/2) {
 		return false
 	}
-	return age >= d.engine.config.AccessRecheck || d.lastRound.Sub(d.suspected) < suspicionLasts ||
-		slices.ContainsFunc(families, func(f *family) bool { return f.unresolved.Load() })
+	wanted, unresolved := d.engine.wantsDiscovery()
+	return wanted && (unresolved || suspect || age >= d.engine.config.AccessRecheck)
 }
 
 func (d *discovery) run(ctx context.Context) {
@@ -119,7 +121,7 @@ func (d *discovery) run(ctx context.Context) {
 
 		start := time.Now()
 		r := d.begin()
-		r.catalog, r.err = d.engine.server.Discover(ctx, r.groups)
+		r.catalog, r.err = d.engine.connection.Server.Discover(ctx, r.groups)
 		if ctx.Err() != nil {
 			return
 		}
@@ -135,8 +137,8 @@ func (d *discovery) run(ctx context.Context) {
 			r.failingFor = time.Since(failingSince)
 		}
 		close(r.done)
-		for _, f := range d.engine.allFamilies() {
-			f.discovered(r)
+		for _, k := range d.engine.allKinds() {
+			d.engine.update(k, func() { k.discovered(r) })
 		}
 	}
 }
@@ -150,20 +152,30 @@ func (d *discovery) begin() *round {
 	d.next, d.lastRound = &round{done: make(chan struct{})}, time.Now()
 	d.mu.Unlock()
 	r.started = d.engine.order.Add(1)
-	for _, f := range d.engine.allFamilies() {
-		r.groups = append(r.groups, f.kind.Group)
+	for _, k := range d.engine.allKinds() {
+		r.groups = append(r.groups, k.Group)
 	}
 	return r
 }
 
-// resolve finds a kind in the last catalog, or else waits for a new one.
+// resolve finds a kind in the last catalog. It waits for a new one if that lacks
+// the kind, or has not been checked within the re-check interval.
 func (d *discovery) resolve(ctx context.Context, kind schema.GroupVersionKind) (kinds.Resource, error) {
-	if catalog := d.latest(); catalog != nil {
-		if resource, err := catalog.Resolve(kind); err == nil {
-			return resource, nil
-		}
+	d.mu.Lock()
+	catalog, age := d.catalog, time.Since(d.lastRound)
+	d.mu.Unlock()
+	if catalog == nil {
+		return d.resolveAfresh(ctx, kind)
 	}
-	return d.resolveAfresh(ctx, kind)
+	known, err := catalog.Resolve(kind)
+	if err == nil && age <= d.engine.config.AccessRecheck+roundInterval {
+		return known, nil
+	}
+	current, freshErr := d.resolveAfresh(ctx, kind)
+	if err == nil && failure.ReasonOf(freshErr) == failure.Unavailable {
+		return known, nil // failing discovery says nothing against it
+	}
+	return current, freshErr
 }
 
 func (d *discovery) resolveAfresh(ctx context.Context, kind schema.GroupVersionKind) (kinds.Resource, error) {
@@ -186,5 +198,8 @@ func (d *discovery) resolveAfresh(ctx context.Context, kind schema.GroupVersionK
 }
 
 func discoveryFailed(kind schema.GroupVersionKind, cause error) error {
+	if kubeapi.Code(cause) == http.StatusUnauthorized {
+		return failure.New(failure.Forbidden, "cannot look up kind %q: %s", kind.GroupKind(), kinds.Denial{Cause: cause.Error(), Unauthenticated: true}.Advice())
+	}
 	return failure.New(failure.Unavailable, "cannot look up kind %q: discovery failed: %v", kind.GroupKind(), cause)
 }

@@ -1,24 +1,18 @@
-// Package engine serves queries from watches that it starts, sizes, repairs
-// and stops by itself.
+// Package engine serves queries from caches that follow what is referenced, and
+// keeps those current with watches that it starts, sizes, repairs and stops.
 //
-// Queries for one kind in one shape form a family, and each family is a tree:
+// A kind (kind.go) routes each query to a cache. A cache serves one resource, and
+// either the shapes that need only metadata or all the others. Its route never
+// changes: when discovery, a limit or a restored server changes where a query
+// belongs, its subscription is moved to another cache.
 //
-//	root space      the cluster
-//	  space         one namespace
-//	    leaf        one name or one selector, with its subscriptions
+// A supply (supply.go) is a cache with its supplier, which is one of:
 //
-// Any node may have a watch. The planner (plan.go) decides which do, and each
-// leaf holds the one answer (answer.go) that its readers get: a watch's cache,
-// an error, or nothing yet. Subscribers are woken in two places only: when an
-// event changes the cache that their leaf holds, and when their leaf is given
-// another answer that differs for them.
+//	remote     the API server: watches (watches.go, watcher.go, denial.go) and fills (fills.go, bulk.go)
+//	borrowed   a registered informer (registered.go)
+//	none       nothing, for a cache whose every read fails or is pending
 //
-// A family's mutex guards its whole tree, caches included. No I/O is done and
-// no subscriber is called under it: wakes are queued and sent by unlock. The
-// mutexes of the Engine, its discovery and its prober may be taken under a
-// family's, and never the other way round.
-//
-// A watch (watch.go) is a state machine that is told what happened
-// (transitions.go). Its I/O is done by one goroutine, a runner (runner.go) or a
-// borrower (registered.go). Tests run all of it on synctest's clock.
+// The mutexes are taken in this order: a watch's, a supply's, the Engine's, a
+// cache's. A reader takes only the last two, and nothing slow is done under
+// those. Tests run all of it on synctest's clock.
 package engine

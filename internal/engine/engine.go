@@ -12,25 +12,20 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/flowcontrol"
 
-	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/access"
+	"github.com/duckwatch/duckwatch/internal/cache"
 	"github.com/duckwatch/duckwatch/internal/kubeapi"
-	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/pace"
+	"github.com/duckwatch/duckwatch/internal/plan"
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/internal/telemetry"
+	"github.com/duckwatch/duckwatch/internal/watch"
 )
-
-// A Server is the API server, as kubeapi.Client presents it.
-type Server interface {
-	Discover(ctx context.Context, groups []string) (*kinds.Catalog, error)
-	Get(context.Context, kubeapi.Target) (*shape.Object, error)
-	List(ctx context.Context, t kubeapi.Target, each func(*shape.Object)) (resourceVersion string, err error)
-	Watch(context.Context, kubeapi.Target, kubeapi.WatchOptions) (kubeapi.Stream, error)
-	NamesAllowed(ctx context.Context, resource schema.GroupResource, namespace string) (names []string, exhaustive bool, err error)
-}
 
 // Config holds what package duck documents as options.
 type Config struct {
@@ -38,59 +33,58 @@ type Config struct {
 	AccessRecheck  time.Duration
 	StalenessBound time.Duration
 	StallTimeout   time.Duration
-	WidestRung     Rung
+	Widest         plan.Width
 	KindLimit      int
 	WatchLimit     int
 
-	Logger *zap.SugaredLogger
-	Meters metric.MeterProvider
+	// LiveRate, if set, limits live reads.
+	LiveRate flowcontrol.RateLimiter
+	Logger   *zap.SugaredLogger
+	Meters   metric.MeterProvider
 }
 
-// patience is how long a query that never had an answer stays pending while
-// requests fail. It lets a blip, or the 429 with which the server greets the
-// first watch of a new kind, pass without turning any condition false.
-func (c *Config) patience() time.Duration { return min(5*time.Second, c.StalenessBound) }
-
-// startsPerSecond paces the requests that start or retry a watch.
-const startsPerSecond = 50
-
-// An Engine is a source.Source backed by an API server.
+// An Engine is a source.Source backed by one connection to an API server.
 type Engine struct {
-	ctx       context.Context // the lifetime of every watch
-	server    Server
-	config    Config
-	metrics   *telemetry.Metrics
-	starts    *rate.Limiter
-	quota     quota
-	discovery *discovery
-	prober    prober
-	streaming streamingSupport
+	ctx    context.Context // the lifetime of every watch
+	config Config
+	// connection holds the server, the scheduler and the metrics.
+	connection *watch.Shared
+	discovery  *discovery
+	prober     access.Prober
+	quota      quota
 	// order numbers events whose sequence matters, where clocks might tie.
 	order   atomic.Uint64
 	stopped atomic.Pointer[time.Time]
 
+	// moving is held while subscriptions are moved between caches.
+	moving sync.Mutex
+
+	// mu guards the kinds and all their fields. It is held for reading while a
+	// subscription is added to a cache, so that none is added by an outdated route.
 	mu        sync.RWMutex
-	families  map[familyKey]*family
-	informers map[schema.GroupKind][]registration
+	kinds     map[schema.GroupKind]*kind
+	informers map[schema.GroupKind][]*registration
 }
 
 var _ source.Source = (*Engine)(nil)
 
 // New starts an engine that makes no request until it is asked for something,
 // and stops with ctx.
-func New(ctx context.Context, server Server, config Config) (*Engine, error) {
+func New(ctx context.Context, server kubeapi.Server, config Config) (*Engine, error) {
 	e := &Engine{
-		ctx:       ctx,
-		server:    server,
-		config:    config,
-		starts:    rate.NewLimiter(startsPerSecond, startsPerSecond),
+		ctx:    ctx,
+		config: config,
+		connection: &watch.Shared{
+			Server: server, Scheduler: pace.NewScheduler(), Logger: config.Logger,
+			AccessRecheck: config.AccessRecheck, StalenessBound: config.StalenessBound, StallTimeout: config.StallTimeout,
+		},
 		quota:     quota{kindLimit: config.KindLimit, watchLimit: config.WatchLimit},
-		families:  map[familyKey]*family{},
-		informers: map[schema.GroupKind][]registration{},
+		kinds:     map[schema.GroupKind]*kind{},
+		informers: map[schema.GroupKind][]*registration{},
 	}
 	e.discovery = newDiscovery(e)
 	var err error
-	if e.metrics, err = telemetry.New(config.Meters, e.gauges); err != nil {
+	if e.connection.Metrics, err = telemetry.New(config.Meters, e.gauges); err != nil {
 		return nil, fmt.Errorf("registering metrics: %w", err)
 	}
 	go e.discovery.run(ctx)
@@ -100,37 +94,26 @@ func New(ctx context.Context, server Server, config Config) (*Engine, error) {
 
 // run hands out the turns that everything which waits must share.
 func (e *Engine) run(ctx context.Context) {
-	defer e.shutDown()
-	ticker := time.NewTicker(turnInterval)
+	ticker := time.NewTicker(access.TurnInterval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
+			// Caches stay readable for the staleness bound, so that a controller
+			// which drains its queue on the way out reports no outage.
+			e.stopped.Store(new(time.Now()))
+			e.connection.Metrics.Close()
 			return
 		case <-ticker.C:
 		}
-		if e.discovery.due(e.prober.longestWait()) {
+		if e.discovery.due(e.prober.LongestWait()) {
 			e.discovery.request()
 		} else {
-			e.prober.giveTurn(e.config.AccessRecheck)
+			e.prober.GiveTurn(e.config.AccessRecheck)
 		}
-		if e.quota.relieved() {
-			for _, f := range e.allFamilies() {
-				f.retryRefused()
-			}
+		if e.quota.takeRelief() {
+			e.retryRefused()
 		}
-	}
-}
-
-// shutDown stops the timers. Caches stay readable for the staleness bound, so
-// that a controller which drains its queue on the way out reports no outage.
-func (e *Engine) shutDown() {
-	e.stopped.Store(new(time.Now()))
-	e.metrics.Close()
-	for _, f := range e.allFamilies() {
-		f.mu.Lock()
-		f.stopTimers()
-		f.mu.Unlock()
 	}
 }
 
@@ -142,73 +125,59 @@ func (e *Engine) expired() bool {
 	return stopped != nil && time.Since(*stopped) > e.config.StalenessBound
 }
 
-func (e *Engine) allFamilies() []*family {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	return slices.Collect(maps.Values(e.families))
-}
-
-func (e *Engine) family(key familyKey) *family {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	return e.families[key]
-}
-
-// lockFamily returns the family for key, new if need be, with its mutex held.
-func (e *Engine) lockFamily(key familyKey) *family {
-	for {
-		if f := e.family(key); f != nil {
-			f.mu.Lock()
-			if !f.closed {
-				return f
-			}
-			f.mu.Unlock()
-			continue
+// retryRefused asks again for what the quota refused.
+func (e *Engine) retryRefused() {
+	for _, k := range e.allKinds() {
+		e.update(k, func() {})
+	}
+	for _, s := range e.allSupplies() {
+		if r, ok := s.supplier.(*remote); ok {
+			s.locked(r.retryRefused)
 		}
-		f := newFamily(e, key)
-		f.mu.Lock()
-		e.mu.Lock()
-		_, lost := e.families[key]
-		if !lost {
-			e.families[key] = f
-		}
-		e.mu.Unlock()
-		if !lost {
-			f.open()
-			return f
-		}
-		f.mu.Unlock()
 	}
 }
 
-// Subscribe adds a subscription. Its watch, if it needs one, starts later.
-func (e *Engine) Subscribe(q source.Query, subscriber source.Subscriber) source.Subscription {
-	f := e.lockFamily(familyKey{q.Kind, q.Shape})
-	defer f.mu.Unlock()
-	s := newSubscription(q, subscriber)
-	f.attach(s, q)
+func (e *Engine) allKinds() []*kind {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	return slices.Collect(maps.Values(e.kinds))
+}
+
+func (e *Engine) allSupplies() (all []*supply) {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	for _, k := range e.kinds {
+		all = slices.AppendSeq(all, maps.Values(k.supplies))
+	}
+	return all
+}
+
+// Subscribe adds a subscription. Its watch and its fill, if it needs them, start later.
+func (e *Engine) Subscribe(q source.Query, subscriber source.Subscriber) (s source.Subscription) {
+	e.withCache(q, func(c *cache.Cache) { s = c.Subscribe(q, subscriber) })
 	return s
 }
 
 // Subscribers returns those who follow an object's metadata.
-func (e *Engine) Subscribers(kind schema.GroupKind, namespace, name string, set labels.Set) []source.Subscription {
-	f := e.family(familyKey{kind.WithVersion(""), shape.Metadata})
-	if f == nil {
-		return nil
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	var found []source.Subscription
-	for _, s := range f.spacesOver(namespace) {
-		if s == nil {
-			continue
-		}
-		found = s.names[name].appendSubscriptions(found)
-		if len(s.selectors) > 0 {
-			for _, l := range s.index.AppendMatches(nil, set, maps.All(set)) {
-				found = l.appendSubscriptions(found)
-			}
+func (e *Engine) Subscribers(gk schema.GroupKind, namespace, name string, set labels.Set) (found []source.Subscription) {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	if k := e.kinds[gk]; k != nil {
+		for _, c := range k.metadataCaches {
+			found = c.AppendSubscribers(found, types.NamespacedName{Namespace: namespace, Name: name}, set)
 		}
 	}
 	return found
+}
+
+// after calls do once d has passed, unless ctx has ended by then.
+func after(ctx context.Context, d time.Duration, do func()) {
+	ctx, done := context.WithCancel(ctx)
+	timer := time.AfterFunc(d, func() {
+		defer done()
+		if ctx.Err() == nil {
+			do()
+		}
+	})
+	context.AfterFunc(ctx, func() { timer.Stop() })
 }

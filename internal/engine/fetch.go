@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/pace"
 	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
@@ -44,35 +46,69 @@ func (e *Engine) Fetch(ctx context.Context, q source.Query) ([]*shape.Object, er
 	return objects, err
 }
 
+// maxThrottled is how many 429s a live read outwaits, as client-go's requests do.
+const maxThrottled = 10
+
 // fetch also reports whether an outdated resource would explain its error.
 func (e *Engine) fetch(ctx context.Context, resource kinds.Resource, q source.Query) (objects []*shape.Object, doubtful bool, err error) {
 	if err := resource.Admit(q); err != nil {
 		return nil, true, err
 	}
-	target := kubeapi.Target{Resource: resource, Scope: resource.ScopeOf(q), Shape: q.Shape}
-	verb := "list"
-	if q.Name == "" {
-		collect := func(o *shape.Object) { objects = append(objects, o) }
-		if _, err = e.server.List(ctx, target, collect); errors.Is(err, shape.ErrGarbled) {
-			objects, target.AnyDepth = nil, true
-			_, err = e.server.List(ctx, target, collect)
+	target := kubeapi.Target{Resource: resource, Scope: resource.ScopeOf(q), Format: shape.JSON}
+	if q.Shape.OnlyMetadata() {
+		target.Format = shape.OnlyMetadata
+	} else if q.Shape.Native(resource.GroupVersionKind()) {
+		target.Format = shape.Protobuf
+	}
+	var backoff pace.Backoff
+	for throttled := 0; ; {
+		objects, err = e.request(ctx, target, q.Shape)
+		if errors.Is(err, shape.ErrGarbled) && !target.AnyDepth {
+			target.AnyDepth = true
+		} else if throttled++; kubeapi.Code(err) == http.StatusTooManyRequests && throttled <= maxThrottled && ctx.Err() == nil {
+			backoff.Sleep(ctx, err)
+		} else {
+			break
 		}
-	} else {
-		verb, objects = "get", make([]*shape.Object, 1)
-		objects[0], err = e.server.Get(ctx, target)
 	}
 
-	switch code := statusCode(err); {
+	switch code := kubeapi.Code(err); {
 	case err == nil:
-		sortObjects(objects)
+		shape.Sort(objects)
 		return objects, false, nil
-	case code == http.StatusForbidden:
-		return nil, true, resource.Forbidden(target.Scope, verb, kubeapi.DeniedUser(err))
+	case kubeapi.Denied(err):
+		return nil, code == http.StatusForbidden, resource.Forbidden(target.Scope, kubeapi.DenialOf(err, q.Verb(), resource))
 	case code == http.StatusNotFound && q.Name != "" && namesObject(err, q.Name):
 		return nil, false, resource.Missing(target.Scope.Namespace, q.Name)
 	default:
 		return nil, code == http.StatusNotFound, resource.Unavailable(target.Scope, err.Error())
 	}
+}
+
+// request makes one attempt at a live read, in its turn.
+func (e *Engine) request(ctx context.Context, target kubeapi.Target, s shape.Shape) (objects []*shape.Object, err error) {
+	if e.config.LiveRate != nil {
+		if err := e.config.LiveRate.Wait(ctx); err != nil {
+			return nil, err
+		}
+	}
+	claim := pace.Claim{Resource: target.Resource.GroupResource(), Tenant: cmp.Or(source.Tenant(ctx), target.Scope.Namespace)}
+	turn, err := e.connection.Scheduler.Wait(ctx, claim)
+	if err != nil {
+		return nil, err
+	}
+	collect := func(raw *shape.Raw) error {
+		o, err := raw.As(s)
+		objects = append(objects, o)
+		return err
+	}
+	if target.Scope.Name == "" {
+		_, err = kubeapi.ListAll(ctx, e.connection.Server, target, "", collect)
+	} else {
+		err = e.connection.Server.Get(ctx, target, collect)
+	}
+	turn.End(err)
+	return objects, err
 }
 
 // namesObject tells the 404 for an object from the 404 for a path.

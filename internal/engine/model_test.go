@@ -348,6 +348,9 @@ func (m *model) pass(key types.NamespacedName, needs []need, result error) {
 
 // finish checks the rest of guarantee 6.
 func (m *model) finish() {
+	if afresh := m.logs.FilterMessageSnippet("afresh").All(); len(afresh) > 0 && !m.server.unordered {
+		m.t.Fatalf("a cache was thrown away although the server's versions are in order: %v", afresh[0].ContextMap())
+	}
 	m.forgetIf(func(types.NamespacedName) bool { return true })
 	elapse(2 * time.Second)
 	known := slices.DeleteFunc(m.factory.Watches(), func(w source.WatchStatus) bool { return w.Registered && w.Objects == 0 })

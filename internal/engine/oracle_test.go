@@ -286,10 +286,7 @@ func (a *auditor) Subscribe(q source.Query, s source.Subscriber) source.Subscrip
 	return a.Source.Subscribe(q, audited{s.(observerSubscriber), a, n}) // only a tracker subscribes
 }
 
-type observerSubscriber interface {
-	source.Subscriber
-	Observer() types.NamespacedName
-}
+type observerSubscriber = source.Observer
 
 type audited struct {
 	observerSubscriber

@@ -1,67 +1,58 @@
 package engine
 
-import (
-	"sync"
-
-	"k8s.io/apimachinery/pkg/runtime/schema"
-)
+import "sync"
 
 // A quota bounds what tenants' references can make the process open. Unknown
-// kinds and forbidden scopes hold none of it, so they cannot crowd others out.
+// kinds, forbidden scopes and watches that wait for their first turn hold none of
+// it, so they cannot crowd others out.
 type quota struct {
 	kindLimit, watchLimit int
 
-	mu sync.Mutex
-	// kinds counts the families of each kind.
-	kinds   map[schema.GroupKind]int
-	watches int
-	// refused and freed say what happened since relieved last returned true.
+	mu             sync.Mutex
+	kinds, watches int
+	// refused and freed say what happened since takeRelief last returned true.
 	refused, freed bool
 }
 
-func (q *quota) takeKind(kind schema.GroupKind) bool {
+func (q *quota) takeKind() bool { return q.take(&q.kinds, q.kindLimit) }
+func (q *quota) returnKind()    { q.give(&q.kinds) }
+func (q *quota) returnWatch()   { q.give(&q.watches) }
+
+// takeWatch lets a watch pass the limit if it is about to free another's place.
+func (q *quota) takeWatch(replaces bool) bool {
+	if replaces {
+		return q.take(&q.watches, q.watchLimit+1)
+	}
+	return q.take(&q.watches, q.watchLimit)
+}
+
+// room returns how many more watches may be opened.
+func (q *quota) room() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.kinds[kind] == 0 && len(q.kinds) >= q.kindLimit {
+	return q.watchLimit - q.watches
+}
+
+func (q *quota) take(used *int, limit int) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if *used >= limit {
 		q.refused = true
 		return false
 	}
-	if q.kinds == nil {
-		q.kinds = map[schema.GroupKind]int{}
-	}
-	q.kinds[kind]++
+	*used++
 	return true
 }
 
-func (q *quota) returnKind(kind schema.GroupKind) {
+func (q *quota) give(used *int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.kinds[kind]--; q.kinds[kind] == 0 {
-		delete(q.kinds, kind)
-		q.freed = true
-	}
-}
-
-func (q *quota) takeWatch() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.watches >= q.watchLimit {
-		q.refused = true
-		return false
-	}
-	q.watches++
-	return true
-}
-
-func (q *quota) returnWatch() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.watches--
+	*used--
 	q.freed = true
 }
 
-// relieved reports whether those who were refused should ask again.
-func (q *quota) relieved() bool {
+// takeRelief reports, once, that those who were refused should ask again.
+func (q *quota) takeRelief() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.refused || !q.freed {

@@ -1,184 +1,268 @@
 package engine
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/cache"
+	informers "k8s.io/client-go/tools/cache"
 
+	"github.com/duckwatch/duckwatch/internal/cache"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/telemetry"
 )
 
 // A registration is an informer that somebody else runs.
 type registration struct {
-	// version is empty for an informer that serves only metadata.
+	// version is empty for an informer that serves only the Metadata shape.
 	version, namespace string
-	informer           cache.SharedInformer
+	informer           informers.SharedInformer
 }
 
-// RegisterInformer has an informer stand in for the watches in its scope.
-func (e *Engine) RegisterInformer(kind schema.GroupVersionKind, namespace string, informer cache.SharedInformer) error {
+// RegisterInformer has an informer stand in for the watches and fills in its scope.
+func (e *Engine) RegisterInformer(gvk schema.GroupVersionKind, namespace string, informer informers.SharedInformer) error {
 	e.mu.Lock()
-	known := e.informers[kind.GroupKind()]
-	duplicate := slices.ContainsFunc(known, func(r registration) bool { return r.version == kind.Version && r.namespace == namespace })
-	if !duplicate {
-		e.informers[kind.GroupKind()] = append(known, registration{kind.Version, namespace, informer})
+	defer e.mu.Unlock()
+	known := e.informers[gvk.GroupKind()]
+	if slices.ContainsFunc(known, func(r *registration) bool { return r.version == gvk.Version && r.namespace == namespace }) {
+		return fmt.Errorf("an informer for %s in namespace %q is registered already", gvk.GroupKind(), namespace)
 	}
-	e.mu.Unlock()
-	if duplicate {
-		return fmt.Errorf("an informer for %s in namespace %q is registered already", kind.GroupKind(), namespace)
-	}
-	for _, f := range e.allFamilies() {
-		if f.kind.GroupKind() == kind.GroupKind() {
-			f.mu.Lock()
-			f.findInformers()
-			f.replan()
-			f.unlock()
-		}
+	e.informers[gvk.GroupKind()] = append(known, &registration{gvk.Version, namespace, informer})
+	if k := e.kinds[gvk.GroupKind()]; k != nil {
+		go e.update(k, func() { k.rerouted = true })
 	}
 	return nil
 }
 
-// informerFor returns the registered informer that can serve a space, or nil.
-// Metadata is the same at every version; any other shape is not.
-func (f *family) informerFor(namespace string) *registration {
-	f.engine.mu.RLock()
-	defer f.engine.mu.RUnlock()
-	for _, r := range f.engine.informers[f.kind.GroupKind()] {
-		if r.namespace == namespace && (f.shape == shape.Metadata || r.version != "" && r.version == f.resource.Version) {
-			return &r
+// informerFor returns the narrowest registered informer that can serve a query, or
+// nil. Identity and labels are the same at every version; any other shape is not.
+func (e *Engine) informerFor(q source.Query, resource kinds.Resource) (found *registration) {
+	for _, r := range e.informers[q.Kind.GroupKind()] {
+		switch {
+		case q.Shape != shape.Metadata && r.version != resource.Version:
+		case r.namespace == resource.ScopeOf(q).Namespace:
+			return r
+		case r.namespace == "" && found == nil:
+			found = r
 		}
 	}
-	return nil
+	return found
 }
 
-// findInformers matches the spaces with informers again, after either changed.
-func (f *family) findInformers() {
-	for _, s := range f.spaces {
-		old, current := s.informer, f.informerFor(s.namespace)
-		if old == nil && current == nil || old != nil && current != nil && old.version == current.version {
-			continue
-		}
-		if s.watch != nil {
-			s.watch.stop()
-		}
-		s.informer = current
-	}
-}
-
-// borrow feeds the watch from an informer until ctx ends. The informer updates
-// its store before it calls a handler, so a wake never runs ahead of a lister.
-func (w *watch) borrow(ctx context.Context, target kubeapi.Target, informer cache.SharedInformer) {
-	b := &borrower{watch: w, target: target, decoder: shape.NewDecoder(target.Shape, target.Resource.GroupVersionKind()), objects: store{}}
-	handle, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(obj any) { b.event(ctx, obj, false) },
-		UpdateFunc: func(_, obj any) { b.event(ctx, obj, false) },
-		DeleteFunc: func(obj any) { b.event(ctx, obj, true) },
-	})
-	if err != nil {
-		w.report(ctx, func() { w.interrupt(errors.New("its registered informer has stopped")) })
-		return
-	}
-	defer func() { _ = informer.RemoveEventHandler(handle) }() // it fails only for a foreign handle
-
-	select {
-	case <-ctx.Done():
-	case <-handle.HasSyncedChecker().Done():
-		b.mu.Lock()
-		w.report(ctx, func() { w.synced(b.objects, "") })
-		b.synced = true
-		b.mu.Unlock()
-		<-ctx.Done()
-	}
-}
-
-// A borrower turns an informer's objects into a watch's shape.
-type borrower struct {
-	watch   *watch
-	target  kubeapi.Target
+// borrowed supplies a cache from a registered informer.
+//
+// The informer's store runs ahead of its handlers, so an event only says which object
+// to look up there. The store never goes back, and neither then does the cache.
+type borrowed struct {
+	*supply
+	*registration
 	decoder *shape.Decoder
 
-	// objects becomes the watch's cache once the informer has synced. Only the
-	// handler writes it, so the handler reads it with no lock.
-	objects store
-	mu      sync.Mutex
-	synced  bool
+	// looking is held from a look at the store until the cache has what was seen.
+	looking sync.Mutex
+	// record is nil until the informer has synced. It is set under both mutexes.
+	record *cache.Watch
+	// failure is guarded by the supply's mutex.
+	failure *cache.Failure
+
+	showing sync.Mutex
+	shown   source.WatchStatus
 }
 
-func (b *borrower) event(ctx context.Context, obj any, deleted bool) {
-	if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-		obj = tombstone.Obj
-	}
-	accessor, err := meta.Accessor(obj)
-	if err != nil || b.target.Scope.Namespace != "" && accessor.GetNamespace() != b.target.Scope.Namespace {
+func newBorrowed(s *supply) *borrowed {
+	b := &borrowed{supply: s, registration: s.route.informer, decoder: shape.NewDecoder(shape.JSON, s.route.resource.GroupVersionKind()), shown: s.status()}
+	b.shown.Registered, b.shown.Scope, b.shown.Namespace = true, b.scope().Width(), b.namespace
+	b.shown.State, b.shown.Since = string(failure.Pending), time.Now()
+	go b.follow()
+	return b
+}
+
+func (b *borrowed) scope() kinds.Scope { return kinds.Scope{Namespace: b.namespace} }
+
+func (b *borrowed) follow() {
+	handle, err := b.informer.AddEventHandler(informers.ResourceEventHandlerFuncs{
+		AddFunc: b.event, UpdateFunc: func(_, obj any) { b.event(obj) }, DeleteFunc: b.event,
+	})
+	if err != nil {
+		b.fail("its registered informer has stopped")
 		return
 	}
-	subject := b.convert(accessor, deleted)
-	current := subject
-	if deleted {
-		current = nil
-	}
+	defer func() { _ = b.informer.RemoveEventHandler(handle) }() // it fails only for a foreign handle
 
-	b.mu.Lock()
-	gathering := !b.synced
-	if gathering && deleted {
-		b.objects.remove(subject.Namespace, subject.Name)
-	} else if gathering {
-		b.objects.put(subject)
-	}
-	b.mu.Unlock()
-	if !gathering {
-		b.watch.report(ctx, func() { b.watch.changed(subject, current) })
+	bound := b.kind.engine.config.StalenessBound
+	after(b.ctx, bound, func() { b.fail(fmt.Sprintf("its registered informer has not synced within %v", bound)) })
+	select {
+	case <-b.ctx.Done():
+	case <-handle.HasSyncedChecker().Done():
+		b.locked(func() {
+			b.looking.Lock()
+			defer b.looking.Unlock()
+			b.record, _ = b.cache.Attach(b.scope(), true, "") // an unordered cache takes any version
+			b.show(source.StateLive, nil)
+		})
+		<-b.ctx.Done()
 	}
 }
 
-func (b *borrower) convert(obj metav1.Object, identityOnly bool) *shape.Object {
-	o := &shape.Object{Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: string(obj.GetUID()), ResourceVersion: obj.GetResourceVersion()}
-	set := obj.GetLabels()
-	if old := b.objects.get(o.Namespace, o.Name); old != nil && sameLabels(old.Labels, set) {
-		o.Labels = old.Labels // interning them again is half the cost of an event
-	} else {
-		o.Labels = shape.NewLabels(set)
-	}
-	if identityOnly || b.target.Shape == shape.Metadata {
-		return o
-	}
-	decoded, err := b.decode(obj)
-	if err != nil {
-		o.Err = failure.New(failure.Misfit, "%s %q from the registered informer cannot be read as %s: %v",
-			b.target.Resource.Kind, o.Name, b.target.Shape, err)
-		return o
-	}
-	return decoded
-}
-
-func sameLabels(interned shape.Labels, set map[string]string) bool {
-	n := 0
-	for key, value := range interned.All() {
-		if other, has := set[key]; !has || other != value {
-			return false
+// fail does nothing once the informer has synced.
+func (b *borrowed) fail(cause string) {
+	b.locked(func() {
+		if b.record == nil {
+			b.failure = &cache.Failure{Reason: failure.Unavailable, Err: func(scope kinds.Scope) error { return b.route.resource.Unavailable(scope, cause) }}
+			b.cache.Fail(b.scope(), true, b.failure, cache.All)
+			b.show(string(failure.Unavailable), b.failure.Err(b.scope()))
 		}
-		n++
-	}
-	return n == len(set)
+	})
 }
 
-func (b *borrower) decode(obj metav1.Object) (*shape.Object, error) {
-	if _, partial := obj.(*metav1.PartialObjectMetadata); partial {
-		return nil, errors.New("it holds only metadata; register it with no version")
+func (b *borrowed) event(obj any) {
+	if tombstone, ok := obj.(informers.DeletedFinalStateUnknown); ok {
+		obj = tombstone.Obj
 	}
-	data, err := json.Marshal(obj)
+	changed, err := meta.Accessor(obj)
+	if err != nil || !b.covers(changed) {
+		return
+	}
+	b.looking.Lock()
+	defer b.looking.Unlock()
+	// An unordered cache has no error to give, and a misfit is none.
+	switch current := b.lookUp(changed.GetNamespace(), changed.GetName()); {
+	case b.record == nil:
+	case current != nil:
+		_, _ = b.record.Changed(b.rawOf(current))
+	default:
+		_, _ = b.record.Deleted(b.rawOf(changed))
+	}
+}
+
+func (b *borrowed) covers(o metav1.Object) bool {
+	return b.namespace == "" || o.GetNamespace() == b.namespace
+}
+
+// lookUp returns an object of the informer's store, or nil.
+func (b *borrowed) lookUp(namespace, name string) metav1.Object {
+	item, _, _ := b.informer.GetStore().GetByKey(informers.NewObjectName(namespace, name).String()) // a store in memory cannot fail
+	o, _ := meta.Accessor(item)
+	return o
+}
+
+// fewSelectors is how many selectors are each read by themselves. More than that at
+// once share one pass over the store.
+const fewSelectors = 8
+
+func (b *borrowed) changed(changes cache.Changes) {
+	var selectors []kinds.Scope
+	for _, d := range changes.Demands {
+		switch {
+		case b.record == nil && b.failure != nil:
+			b.cache.Fail(d.Scope, false, b.failure, cache.All)
+		case b.record == nil || b.cache.Due(d.Scope) == cache.NotDue:
+		case d.Scope.Name == "":
+			selectors = append(selectors, d.Scope)
+		default:
+			b.fill(b.cache.ReadReference(b.ctx, d.Scope), func(add func(metav1.Object)) {
+				if o := b.lookUp(d.Scope.Namespace, d.Scope.Name); o != nil {
+					add(o)
+				}
+			})
+		}
+	}
+	if len(selectors) > fewSelectors {
+		b.fill(b.cache.ReadAll(b.ctx, cache.Bulk{Namespace: b.namespace}), b.matching(b.scope()))
+		return
+	}
+	for _, scope := range selectors {
+		b.fill(b.cache.ReadReference(b.ctx, scope), b.matching(scope))
+	}
+}
+
+// matching returns a function that hands on the store's objects in a scope.
+func (b *borrowed) matching(scope kinds.Scope) func(add func(metav1.Object)) {
+	selector, err := labels.Parse(scope.Selector)
+	if err != nil { // queries are validated
+		selector = labels.Nothing()
+	}
+	return func(add func(metav1.Object)) {
+		for _, item := range b.informer.GetStore().List() {
+			o, err := meta.Accessor(item)
+			if err == nil && (scope.Namespace == "" || o.GetNamespace() == scope.Namespace) && selector.Matches(labels.Set(o.GetLabels())) {
+				add(o)
+			}
+		}
+	}
+}
+
+func (b *borrowed) fill(read *cache.Read, look func(add func(metav1.Object))) {
+	defer read.Close()
+	b.looking.Lock()
+	defer b.looking.Unlock()
+	look(func(o metav1.Object) { _, _ = read.Add(b.rawOf(o)) }) // as in event
+	_ = read.Finish("")
+}
+
+func (b *borrowed) show(state string, err error) {
+	b.showing.Lock()
+	b.shown.State, b.shown.Since = state, time.Now()
 	if err != nil {
-		return nil, err
+		b.shown.LastError = err.Error()
 	}
-	return b.decoder.Object(data)
+	status := b.shown
+	b.showing.Unlock()
+	b.logState(b.route.resource.Describe(b.scope()), status, err)
+}
+
+func (b *borrowed) addStatus(g *telemetry.Gauges) {
+	b.showing.Lock()
+	status := b.shown
+	b.showing.Unlock()
+	totals := b.cache.Totals()
+	status.Objects, status.Dependents = totals.Objects, totals.Subscriptions
+	g.Watches = append(g.Watches, status)
+}
+
+// A stored is an informer's object as a cache.Raw.
+type stored struct {
+	identity *shape.Object
+	object   metav1.Object
+	from     *borrowed
+	json     []byte
+}
+
+func (b *borrowed) rawOf(o metav1.Object) *stored {
+	return &stored{object: o, from: b, identity: &shape.Object{
+		Namespace: o.GetNamespace(), Name: o.GetName(), UID: string(o.GetUID()), ResourceVersion: o.GetResourceVersion(),
+		Labels: shape.NewLabels(o.GetLabels()),
+	}}
+}
+
+func (s *stored) Identity() *shape.Object { return s.identity }
+func (*stored) Size() int                 { return 0 }
+
+func (s *stored) As(wanted shape.Shape) (o *shape.Object, err error) {
+	if _, partial := s.object.(*metav1.PartialObjectMetadata); partial && !wanted.OnlyMetadata() {
+		err = errors.New("it holds only metadata; register it with no version")
+	} else if s.json == nil {
+		s.json, err = json.Marshal(s.object)
+	}
+	if err == nil {
+		err = s.from.decoder.Object(s.json, func(raw *shape.Raw) (err error) {
+			o, err = raw.As(wanted)
+			return err
+		})
+	}
+	if err != nil {
+		o = s.identity.Identity()
+		o.Err = failure.New(failure.Misfit, "%s %q from the registered informer cannot be read as %s: %v", s.from.route.resource.Kind, o.Name, wanted, err)
+	}
+	return o, nil
 }

@@ -2,26 +2,133 @@ package engine
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"sync"
 	"time"
 
-	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/cache"
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/internal/telemetry"
 )
 
-// enter records a state, and logs it if it is new.
-func (w *watch) enter(state string) {
-	if w.state == state {
-		return
+const stateStopped = "Stopped"
+
+// rows holds the statuses of a remote's watches. It has a mutex of its own, so that
+// a scrape never waits for a plan.
+type rows struct {
+	mu        sync.Mutex
+	byWatcher map[*watcher]*row
+}
+
+type row struct {
+	source.WatchStatus
+	// stepsDown says that narrower watches answer for a wide one's references.
+	stepsDown bool
+}
+
+func (t *rows) watchers() []*watcher {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Keys(t.byWatcher))
+}
+
+// edit changes a watcher's row, if it has one.
+func (t *rows) edit(w *watcher, change func(*row)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if r := t.byWatcher[w]; r != nil {
+		change(r)
 	}
-	w.state, w.since = state, time.Now()
-	f := w.family
-	fields := []any{"watch", f.resource.Describe(w.scope()), "shape", f.shape.String(), "state", state}
-	if w.failure != nil && w.running() || state == source.StateReconnecting || state == string(failure.Refused) {
-		f.engine.config.Logger.Warnw("Watch changed state", append(fields, "error", w.lastError)...)
+}
+
+// carry notes whether a wide watch carries whole objects.
+func (t *rows) carry(w *watcher, whole bool) {
+	t.edit(w, func(r *row) { r.Shape = source.ShapeOf(!whole) })
+}
+
+// enter records a state, and returns the watcher's row if the state is new for it.
+func (t *rows) enter(w *watcher, state string, err error) (status source.WatchStatus, changed bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := t.byWatcher[w]
+	if r == nil {
+		scope := w.spec.Scope
+		r = &row{WatchStatus: w.remote.status()}
+		r.Scope, r.Namespace, r.Name, r.Selector = scope.Width(), scope.Namespace, scope.Name, scope.Selector
+		r.Shape, r.State, r.Since = source.ShapeOf(w.spec.Wide || w.remote.route.onlyMetadata), state, time.Now()
+		if t.byWatcher == nil {
+			t.byWatcher = map[*watcher]*row{}
+		}
+		t.byWatcher[w] = r
+	}
+	if changed = r.State != state; changed {
+		r.State, r.Since = state, time.Now()
+	}
+	if err != nil {
+		r.LastError = err.Error()
+	}
+	if state == stateStopped {
+		delete(t.byWatcher, w)
+	}
+	return r.WatchStatus, changed
+}
+
+// show records a state with its cause, if it has one, and logs it if it is new.
+func (w *watcher) show(state string, err error) {
+	if status, changed := w.remote.rows.enter(w, state, err); changed {
+		w.remote.logState(w.spec.Resource.Describe(w.spec.Scope), status, err)
+	}
+}
+
+func (s *supply) logState(watch string, status source.WatchStatus, err error) {
+	logger, fields := s.kind.engine.config.Logger, []any{"watch", watch, "shape", status.Shape, "state", status.State}
+	if err != nil {
+		logger.Warnw("Watch changed state", append(fields, "error", err.Error())...)
 	} else {
-		f.engine.config.Logger.Infow("Watch changed state", fields...)
+		logger.Infow("Watch changed state", fields...)
+	}
+}
+
+// addStatus counts each reference for the narrowest watch that answers for it.
+func (r *remote) addStatus(g *telemetry.Gauges) {
+	r.rows.mu.Lock()
+	watchers, rows := make([]*watcher, 0, len(r.rows.byWatcher)), make([]row, 0, len(r.rows.byWatcher))
+	for w, each := range r.rows.byWatcher {
+		watchers, rows = append(watchers, w), append(rows, *each)
+	}
+	r.rows.mu.Unlock()
+
+	// taken holds what narrower watches have been counted for, by namespace and in all.
+	taken, takenInAll := map[string]cache.Counts{}, cache.Counts{}
+	give := func(i int, counts, less cache.Counts) {
+		status := &rows[i].WatchStatus
+		status.Dependents, status.Objects = max(counts.Subscriptions-less.Subscriptions, 0), max(counts.Objects-less.Objects, 0)
+		given := cache.Counts{Subscriptions: status.Dependents, Objects: status.Objects}
+		taken[status.Namespace], takenInAll = taken[status.Namespace].Plus(given), takenInAll.Plus(given)
+	}
+	for i, w := range watchers {
+		if !w.spec.Wide {
+			give(i, r.cache.CountsOf(w.spec.Scope), cache.Counts{})
+		}
+	}
+	for _, cluster := range []bool{false, true} {
+		for i, w := range watchers {
+			switch namespace := w.spec.Scope.Namespace; {
+			case !w.spec.Wide || (namespace == "") != cluster || rows[i].stepsDown && !w.excludes.Load():
+			case cluster:
+				give(i, r.cache.Totals(), takenInAll)
+			default:
+				give(i, r.cache.CountsIn(namespace), taken[namespace])
+			}
+		}
+	}
+
+	for _, each := range rows {
+		if each.State == source.StateReconnecting && !each.stepsDown {
+			g.Staleness = max(g.Staleness, time.Since(each.Since))
+		}
+		g.Watches = append(g.Watches, each.WatchStatus)
 	}
 }
 
@@ -37,50 +144,10 @@ func (e *Engine) Watches() []source.WatchStatus {
 
 func (e *Engine) gauges() telemetry.Gauges {
 	var g telemetry.Gauges
-	for _, f := range e.allFamilies() {
-		f.addGauges(&g)
+	for _, s := range e.allSupplies() {
+		totals := s.cache.Totals()
+		g.References, g.Objects = g.References+totals.Subscriptions, g.Objects+totals.Objects
+		s.supplier.addStatus(&g)
 	}
 	return g
-}
-
-func (f *family) addGauges(g *telemetry.Gauges) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.closed {
-		return
-	}
-	g.References += f.subscriptions
-	base := source.WatchStatus{Kind: f.kind.GroupKind().String(), Version: f.kind.Version, Shape: f.shape.String()}
-	if !f.usable {
-		base.State, base.Since, base.Dependents = string(failure.Pending), f.since, f.subscriptions
-		if f.blocked != nil {
-			base.State, base.LastError = string(f.blocked.reason), f.blocked.err.Error()
-		}
-		g.Watches = append(g.Watches, base)
-		return
-	}
-
-	dependents := map[*watch]int{}
-	for _, s := range f.spaces {
-		for l := range s.leaves() {
-			w := f.watchAt(l, f.rungOf(l))
-			if l.answer != nil && l.answer.from != nil {
-				w = l.answer.from
-			}
-			dependents[w] += l.subscriberCount()
-		}
-	}
-	for w := range f.watches() {
-		status, scope := base, w.scope()
-		status.Version, status.Registered = f.resource.Version, w.informer() != nil
-		status.Scope, status.Namespace, status.Name, status.Selector = scope.Width(), scope.Namespace, scope.Name, scope.Selector
-		status.State, status.Since, status.LastError, status.Dependents = w.state, w.since, w.lastError, dependents[w]
-		if w.data != nil {
-			status.Objects = w.data.objects.size()
-			if !w.interrupted.IsZero() {
-				g.Staleness = max(g.Staleness, time.Since(w.interrupted))
-			}
-		}
-		g.Watches = append(g.Watches, status)
-	}
 }

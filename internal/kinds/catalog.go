@@ -33,18 +33,25 @@ func NewCatalog(entries []Entry, broken map[schema.GroupVersion]string) *Catalog
 }
 
 // Resolve finds the resource of a kind, at its preferred version if it names
-// none. The error is failure.UnknownKind, or failure.Unavailable when a broken
-// group might hold the kind.
+// none. Of several resources with that kind, it takes one that can be watched.
+// The error is failure.UnknownKind, or failure.Unavailable when a broken group
+// might hold the kind.
 func (c *Catalog) Resolve(kind schema.GroupVersionKind) (Resource, error) {
 	var served []string
-	for _, e := range c.entries {
-		if e.Kind != kind.Kind || e.Group != kind.Group {
-			continue
-		}
-		if kind.Version == "" || kind.Version == e.Version {
+	var unwatchable *Resource
+	for i := range c.entries {
+		switch e := &c.entries[i]; {
+		case e.Kind != kind.Kind || e.Group != kind.Group:
+		case kind.Version != "" && kind.Version != e.Version:
+			served = append(served, e.Version)
+		case e.Watchable:
 			return e.Resource, nil
+		case unwatchable == nil:
+			unwatchable = &e.Resource
 		}
-		served = append(served, e.Version)
+	}
+	if unwatchable != nil {
+		return *unwatchable, nil
 	}
 	if err := c.outage(kind, len(served) > 0); err != nil {
 		return Resource{}, err

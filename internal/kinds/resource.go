@@ -89,10 +89,36 @@ func (r Resource) Describe(s Scope) string {
 	return text + " at cluster scope"
 }
 
-// Forbidden is the error for a denied verb. The user may be unknown ("").
-func (r Resource) Forbidden(s Scope, verb, user string) error {
-	return failure.New(failure.Forbidden, "cannot %s %s: forbidden; grant get, list and watch on it to %s",
-		verb, r.Describe(s), cmp.Or(user, "the controller's identity"))
+// A Denial is the server's refusal of a request.
+type Denial struct {
+	// Verb is the one that the request needed, and User who lacks it, if known.
+	Verb, User string
+	// Remark is what the authorizer added, such as a role that does not exist.
+	Remark string
+	// Cause is set if granting the verb would be no cure. It is the server's text.
+	Cause string
+	// Unauthenticated says that the server rejected the credentials themselves.
+	Unauthenticated bool
+}
+
+// Advice says what is wrong, and how to cure it.
+func (d Denial) Advice() string {
+	switch {
+	case d.Unauthenticated:
+		return "the API server rejects the controller's credentials (" + d.Cause + "); renew them"
+	case d.Cause != "":
+		return "forbidden: " + d.Cause
+	}
+	advice := "forbidden; grant get, list and watch on it to " + cmp.Or(d.User, "the controller's identity")
+	if d.Remark != "" {
+		advice += " (" + d.Remark + ")"
+	}
+	return advice
+}
+
+// Forbidden is the error for a denial.
+func (r Resource) Forbidden(s Scope, d Denial) error {
+	return failure.New(failure.Forbidden, "cannot %s %s: %s", d.Verb, r.Describe(s), d.Advice())
 }
 
 // Unavailable is the error for a scope that the server does not serve.

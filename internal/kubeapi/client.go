@@ -16,22 +16,26 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
 )
 
-// A Client talks to one API server. It repeats a request only when the answer
-// may have come from a server that was still starting.
+// A Client talks to one API server. It repeats a request only when it was
+// denied, and either the server may still have been starting or the credentials
+// may have been renewed.
 type Client struct {
 	http  *http.Client
 	base  *url.URL
 	conns *connections
-	// stall is how long the server may stay silent before it answers a watch.
-	stall time.Duration
+	// stall is how long the server may stay silent about discovery or rules.
+	stall    time.Duration
+	warnings *warnings
 
 	core, groups document
 }
 
-// slowFactor scales the stall timeout for requests on which the server works
-// before it sends anything.
+// slowFactor scales the stall timeout for requests for objects. The server may
+// work on one before it sends anything, and Priority and Fairness may queue it
+// for 15 seconds first.
 const slowFactor = 3
 
 // New makes no request. The client has connections of its own, until Close.
@@ -43,6 +47,11 @@ func New(config *rest.Config, stall time.Duration) (*Client, error) {
 	}
 	conns := newConnections(config.Dial)
 	config.Dial = conns.dial
+	if config.BearerTokenFile != "" {
+		// client-go reads the file once a minute. This also reads it after a 401.
+		config.Wrap(transport.ResettableTokenSourceWrapTransport(transport.NewCachedFileTokenSource(config.BearerTokenFile)))
+		config.BearerToken, config.BearerTokenFile = "", ""
+	}
 
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
@@ -53,7 +62,7 @@ func New(config *rest.Config, stall time.Duration) (*Client, error) {
 		return nil, fmt.Errorf("setting up the connection to the API server: %w", err)
 	}
 	return &Client{
-		http: client, base: base, conns: conns, stall: stall,
+		http: client, base: base, conns: conns, stall: stall, warnings: newWarnings(config),
 		core: document{path: "api"}, groups: document{path: "apis"},
 	}, nil
 }
@@ -79,7 +88,7 @@ type request struct {
 func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
 	start := time.Now()
 	resp, err := c.send(ctx, r)
-	if apierrors.IsForbidden(err) && c.conns.outwaitWarmUp(ctx, start) {
+	if Denied(err) && c.conns.outwaitWarmUp(ctx, start) || apierrors.IsUnauthorized(err) {
 		return c.send(ctx, r)
 	}
 	return resp, err
@@ -103,11 +112,9 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	}
 	req.Header = r.header.Clone()
 	body := &guardedBody{ctx: ctx, cancel: cancel, patience: r.patience}
-	body.timer = time.AfterFunc(r.patience, func() {
-		cancel(fmt.Errorf("the API server sent nothing for %v", r.patience))
-		// HTTP/2 would send the retry down the same dead connection.
-		c.conns.closeSilent(r.patience)
-	})
+	// Only this request ends. Whether its connection is dead is for HTTP/2's own
+	// health check to say, since other watches may be healthy and merely quiet.
+	body.timer = time.AfterFunc(r.patience, func() { cancel(fmt.Errorf("the API server sent nothing for %v", r.patience)) })
 
 	resp, err := c.http.Do(req)
 	if err != nil {
@@ -116,6 +123,7 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 		return nil, err
 	}
 	body.ReadCloser, resp.Body = resp.Body, body
+	c.warnings.pass(ctx, resp.Header)
 	if resp.StatusCode >= http.StatusMultipleChoices && resp.StatusCode != http.StatusNotModified {
 		defer body.Close()
 		return nil, statusOf(resp)

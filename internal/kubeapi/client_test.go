@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +17,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 
@@ -34,11 +37,13 @@ func (p pipes) Accept() (net.Conn, error) {
 func (p pipes) Close() error   { close(p); return nil }
 func (p pipes) Addr() net.Addr { return &net.UnixAddr{} }
 
-func serve(t *testing.T, handler http.HandlerFunc) *Client {
+func ignore(*shape.Raw) error { return nil }
+
+func serve(t *testing.T, handler http.HandlerFunc, edits ...func(*rest.Config)) *Client {
 	t.Helper()
 	listener, server := make(pipes), &http.Server{Handler: handler, ReadHeaderTimeout: time.Hour}
 	go func() { _ = server.Serve(listener) }()
-	client, err := New(&rest.Config{
+	config := &rest.Config{
 		Host:  "http://server.invalid/prefix",
 		Proxy: func(*http.Request) (*url.URL, error) { return nil, nil }, // no proxy
 		Dial: func(context.Context, string, string) (net.Conn, error) {
@@ -46,14 +51,17 @@ func serve(t *testing.T, handler http.HandlerFunc) *Client {
 			listener <- far
 			return near, nil
 		},
-	}, 10*time.Second)
+	}
+	for _, edit := range edits {
+		edit(config)
+	}
+	client, err := New(config, 10*time.Second)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
 		client.Close()
 		_ = server.Close()
-		time.Sleep(gatherPause) // the bubble's clock stops with the test
 	})
 	return client
 }
@@ -77,13 +85,14 @@ func TestAStartingServersDenialsAreNotBelieved(t *testing.T) {
 			_, _ = fmt.Fprintf(w, `{"kind":"APIGroupDiscoveryList","metadata":{"name":"open"},"items":[%s]}`, groups)
 		})
 		restart := func() {
-			client.conns.closeSilent(0)
+			for _, conn := range client.conns.list() {
+				_ = conn.Close()
+			}
 			synctest.Wait()
 			ready.Store(new(time.Now().Add(time.Second)))
 		}
 		get := func(name string) error {
-			_, err := client.Get(t.Context(), Target{Resource: widgets, Scope: kinds.Scope{Name: name}})
-			return err
+			return client.Get(t.Context(), Target{Resource: widgets, Scope: kinds.Scope{Name: name}}, ignore)
 		}
 		discover := func() error {
 			catalog, err := client.Discover(t.Context(), nil)
@@ -121,7 +130,7 @@ func TestANameStaysTextInPathsAndSelectors(t *testing.T) {
 			w.WriteHeader(http.StatusTeapot)
 		})
 		target := Target{Resource: widgets, Scope: kinds.Scope{Namespace: "shop", Name: name}}
-		_, _ = client.Get(t.Context(), target)
+		_ = client.Get(t.Context(), target, ignore)
 		if got := <-seen; got.Path != "/prefix/apis/example.com/v1/namespaces/shop/widgets/"+name || got.RawQuery != "" {
 			t.Errorf("GET went to %v", got)
 		}
@@ -148,20 +157,74 @@ func TestALongListTakesFewPagesAndNoneIsUnbounded(t *testing.T) {
 			_, _ = fmt.Fprintf(w, `{"metadata":{"continue":%q,"resourceVersion":"7"},"items":[%s]}`, next, items)
 		})
 		seen := 0
-		version, err := client.List(t.Context(), Target{Resource: widgets}, func(*shape.Object) { seen++ })
+		version, err := ListAll(t.Context(), client, Target{Resource: widgets}, "", func(*shape.Raw) error { seen++; return nil })
 		if err != nil || version != "7" || seen != total || limits[0] != 500 || slices.Max(limits) != 10_000 || len(limits) > 15 {
 			t.Errorf("got %d objects at version %q, %v, with limits %v", seen, version, err, limits)
 		}
 	})
 }
 
-func TestASilentServerIsAnErrorAndLosesItsConnection(t *testing.T) {
+func TestASilentRequestFailsAloneAndSparesQuietWatches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client := serve(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
-		_, err := client.Watch(t.Context(), Target{Resource: widgets}, WatchOptions{Initial: true})
+		var quietEnded atomic.Bool
+		client := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Query().Get("labelSelector") == "quiet" {
+				defer quietEnded.Store(true)
+				_ = http.NewResponseController(w).Flush()
+			}
+			<-r.Context().Done()
+		})
+		quiet, err := client.Watch(t.Context(), Target{Resource: widgets, Scope: kinds.Scope{Selector: "quiet"}}, WatchOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer quiet.Close()
+		_, err = client.Watch(t.Context(), Target{Resource: widgets}, WatchOptions{Initial: true})
 		synctest.Wait()
-		if err == nil || !strings.Contains(err.Error(), "sent nothing for 10s") || len(client.conns.open) != 0 {
-			t.Errorf("got %v, with %d connections left", err, len(client.conns.open))
+		if err == nil || !strings.Contains(err.Error(), "sent nothing for 30s") || quietEnded.Load() {
+			t.Errorf("got %v; the quiet watch ended: %v", err, quietEnded.Load())
 		}
 	})
+}
+
+func TestARejectedTokenIsReadAgainFromItsFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		file := filepath.Join(t.TempDir(), "token")
+		var valid atomic.Value
+		rotate := func(token string) {
+			valid.Store("Bearer " + token)
+			if err := os.WriteFile(file, []byte(token), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		rotate("first")
+		client := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") != valid.Load() {
+				w.WriteHeader(http.StatusUnauthorized)
+			}
+			_, _ = fmt.Fprint(w, `{"metadata":{"name":"x"}}`)
+		}, func(config *rest.Config) { config.BearerToken, config.BearerTokenFile = "first", file })
+		for _, next := range []string{"second", "third"} {
+			if err := client.Get(t.Context(), Target{Resource: widgets, Scope: kinds.Scope{Name: "x"}}, ignore); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(time.Second)
+			rotate(next)
+		}
+	})
+}
+
+func TestADenialKeepsWhatTheServerSaidBeyondTheUsual(t *testing.T) {
+	const usual = `widgets.example.com is forbidden: User "bob" cannot watch resource "widgets" in API group "example.com" in the namespace "shop"`
+	const other = `users "bob" is forbidden: User "alice" cannot impersonate resource "users" in API group "" at the cluster scope`
+	for message, want := range map[string]kinds.Denial{
+		usual:                           {Verb: "watch", User: "bob"},
+		usual + `: RBAC: role "x" gone`: {Verb: "watch", User: "bob", Remark: `RBAC: role "x" gone`},
+		other:                           {Verb: "watch", Cause: other},
+	} {
+		err := &apierrors.StatusError{ErrStatus: metav1.Status{Code: http.StatusForbidden, Message: message}}
+		if got := DenialOf(err, "watch", widgets); got != want {
+			t.Errorf("%s: got %+v, want %+v", message, got, want)
+		}
+	}
 }

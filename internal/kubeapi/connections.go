@@ -12,8 +12,8 @@ import (
 
 type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
-// connections remembers what a client has dialled, and when each connection
-// last carried anything from the server.
+// connections remembers what a client has dialled, and when it last lost and
+// regained contact with the server.
 type connections struct {
 	next dialFunc
 
@@ -27,8 +27,8 @@ type connections struct {
 }
 
 // warmUp is how long after contact is regained a denial is doubted. A starting
-// server answers before it has loaded its RBAC rules and its CRDs: with 403,
-// and with a discovery that lacks their groups.
+// server answers before it has loaded its RBAC rules and its CRDs: with 401 or
+// 403, and with a discovery that lacks their groups.
 const warmUp = 3 * time.Second
 
 // outwaitWarmUp reports whether a request that began at start may have met a
@@ -66,43 +66,36 @@ func (cs *connections) dial(ctx context.Context, network, address string) (net.C
 		_ = conn.Close()
 		return nil, net.ErrClosed
 	}
-	c := &connection{Conn: &gatherer{Conn: conn}, owner: cs, dialled: time.Now()}
+	c := &connection{Conn: conn, owner: cs}
 	cs.open[c] = struct{}{}
 	return c, nil
-}
-
-// closeSilent closes the connections that have received nothing for d. One
-// that was merely quiet costs its watches a resume, and nobody a wake.
-func (cs *connections) closeSilent(d time.Duration) {
-	cs.mu.Lock()
-	open := slices.Collect(maps.Keys(cs.open))
-	cs.mu.Unlock()
-	for _, c := range open {
-		if time.Since(c.dialled)-time.Duration(c.heard.Load()) >= d || d == 0 {
-			_ = c.Close()
-		}
-	}
 }
 
 func (cs *connections) closeAll() {
 	cs.mu.Lock()
 	cs.closed = true
 	cs.mu.Unlock()
-	cs.closeSilent(0)
+	for _, c := range cs.list() {
+		_ = c.Close()
+	}
+}
+
+func (cs *connections) list() []*connection {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return slices.Collect(maps.Keys(cs.open))
 }
 
 type connection struct {
 	net.Conn
-	owner   *connections
-	dialled time.Time
-	// heard is the time from dialled to the last read.
-	heard atomic.Int64
+	owner *connections
+	heard atomic.Bool
 }
 
 func (c *connection) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	// The first read, not the dial: a server listens long before it serves.
-	if n > 0 && c.heard.Swap(max(int64(time.Since(c.dialled)), 1)) == 0 {
+	if n > 0 && !c.heard.Swap(true) {
 		c.owner.answered()
 	}
 	return n, err

@@ -9,21 +9,26 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/shape"
 )
 
-// Pages grow with the list, since the server's cache copies all that remains for
-// each one: small pages cost it the square of a long list's length. They cost us
-// nothing, as items are decoded one at a time.
-const minPage, maxPage = 500, 10_000
+// A Server is the API server, as a Client presents it.
+type Server interface {
+	Discover(ctx context.Context, groups []string) (*kinds.Catalog, error)
+	Get(ctx context.Context, t Target, use func(*shape.Raw) error) error
+	List(ctx context.Context, t Target, opts ListOptions, each func(*shape.Raw) error) (metav1.ListMeta, error)
+	Watch(ctx context.Context, t Target, opts WatchOptions) (Stream, error)
+	NamesAllowed(ctx context.Context, resource schema.GroupResource, namespace string) (names []string, exhaustive bool, err error)
+}
 
-// A Target says which objects to ask for, and in what shape to decode them.
+// A Target says which objects to ask for, and in what format.
 type Target struct {
 	Resource kinds.Resource
 	Scope    kinds.Scope
-	Shape    shape.Shape
+	Format   shape.Format
 	// AnyDepth is shape.Decoder's. It is worth its cost after a garbled response.
 	AnyDepth bool
 }
@@ -52,45 +57,73 @@ func (t Target) selectors() url.Values {
 }
 
 func (t Target) decoder() *shape.Decoder {
-	decoder := shape.NewDecoder(t.Shape, t.Resource.GroupVersionKind())
+	decoder := shape.NewDecoder(t.Format, t.Resource.GroupVersionKind())
 	decoder.AnyDepth = t.AnyDepth
 	return decoder
 }
 
 // Get reads the object that the target names.
-func (c *Client) Get(ctx context.Context, t Target) (*shape.Object, error) {
+func (c *Client) Get(ctx context.Context, t Target, use func(*shape.Raw) error) error {
 	resp, err := c.do(ctx, request{
-		path: append(t.path(), t.Scope.Name), header: accept(t.Shape.Accept(false)), patience: slowFactor * c.stall,
+		path: append(t.path(), t.Scope.Name), header: accept(t.Format.Accept(false)), patience: slowFactor * c.stall,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer resp.Body.Close()
-	return t.decoder().Single(resp.Body, resp.Header.Get("Content-Type"))
+	return t.decoder().Single(resp.Body, resp.Header.Get("Content-Type"), use)
 }
 
-// List makes a consistent read, a page at a time, and returns its
-// resourceVersion. It names none itself: with "0" the server may ignore the
-// limit, and may answer from the past.
-func (c *Client) List(ctx context.Context, t Target, each func(*shape.Object)) (string, error) {
-	decoder, query := t.decoder(), t.selectors()
+// ListOptions say which page to read.
+type ListOptions struct {
+	// NotOlderThan lets the server's cache answer, from that version or a later
+	// one. Without it the read is consistent. It is never "0", at which the server
+	// may ignore the limit.
+	NotOlderThan string
+	Limit        int
+	Continue     string
+}
+
+// List reads one page.
+func (c *Client) List(ctx context.Context, t Target, opts ListOptions, each func(*shape.Raw) error) (metav1.ListMeta, error) {
+	query := t.selectors()
+	query.Set("limit", strconv.Itoa(opts.Limit))
+	switch {
+	case opts.Continue != "":
+		query.Set("continue", opts.Continue)
+	case opts.NotOlderThan != "":
+		query.Set("resourceVersion", opts.NotOlderThan)
+		query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
+	}
+	resp, err := c.do(ctx, request{path: t.path(), query: query, header: accept(t.Format.Accept(true)), patience: slowFactor * c.stall})
+	if err != nil {
+		return metav1.ListMeta{}, err
+	}
+	defer resp.Body.Close()
+	return t.decoder().List(resp.Body, resp.Header.Get("Content-Type"), each)
+}
+
+// Pages grow with the list, since the server's cache copies all that remains for
+// each one: small pages cost it the square of a long list's length. They cost us
+// nothing, as items are decoded one at a time.
+const (
+	MinPage = 500
+	MaxPage = 10_000
+)
+
+// ListAll reads every page, and returns the list's resourceVersion.
+func ListAll(ctx context.Context, server Server, t Target, notOlderThan string, each func(*shape.Raw) error) (string, error) {
+	opts := ListOptions{NotOlderThan: notOlderThan}
 	for seen := 0; ; {
-		query.Set("limit", strconv.Itoa(min(max(minPage, seen/2), maxPage)))
-		resp, err := c.do(ctx, request{
-			path: t.path(), query: query, header: accept(t.Shape.Accept(true)), patience: slowFactor * c.stall,
-		})
-		if err != nil {
-			return "", err
-		}
-		page, err := decoder.List(resp.Body, resp.Header.Get("Content-Type"), func(o *shape.Object) {
+		opts.Limit = min(max(MinPage, seen/2), MaxPage)
+		page, err := server.List(ctx, t, opts, func(raw *shape.Raw) error {
 			seen++
-			each(o)
+			return each(raw)
 		})
-		_ = resp.Body.Close()
 		if err != nil || page.Continue == "" {
 			return page.ResourceVersion, err
 		}
-		query.Set("continue", page.Continue)
+		opts.Continue = page.Continue
 	}
 }
 
@@ -127,7 +160,7 @@ func (c *Client) Watch(ctx context.Context, t Target, opts WatchOptions) (Stream
 		query.Set("timeoutSeconds", strconv.Itoa(seconds))
 	}
 	resp, err := c.do(ctx, request{ //nolint:bodyclose // the Stream closes it
-		path: t.path(), query: query, header: accept(t.Shape.Accept(false)), patience: c.stall, endless: true,
+		path: t.path(), query: query, header: accept(t.Format.Accept(false)), patience: slowFactor * c.stall, endless: true,
 	})
 	if err != nil {
 		return nil, err

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math"
 	"net/http"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -49,14 +48,4 @@ func decodeStatus(body []byte) (metav1.Status, bool) {
 	}
 	ok := json.Unmarshal(body, &status) == nil && status.Kind == "Status" && status.Message != ""
 	return status, ok
-}
-
-var deniedUser = regexp.MustCompile(`User "([^"]+)" cannot`)
-
-// DeniedUser returns the identity that a 403 names, or "".
-func DeniedUser(err error) string {
-	if match := deniedUser.FindStringSubmatch(err.Error()); match != nil {
-		return match[1]
-	}
-	return ""
 }

@@ -4,6 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -62,7 +63,7 @@ func (s *Source) admit(q source.Query, v view, verb string) error {
 	case s.faults[gk] == failure.Unavailable:
 		return v.resource.Unavailable(v.scope, "the test has broken this kind")
 	case !s.access[gk].allows(v.scope.Namespace):
-		return v.resource.Forbidden(v.scope, verb, "")
+		return v.resource.Forbidden(v.scope, kinds.Denial{Verb: verb})
 	}
 	return nil
 }

@@ -1,6 +1,6 @@
 // Package memory serves queries from the objects of client-go's fake dynamic
-// client. It has no goroutines and no cache: a read looks at the client's store,
-// and a write wakes its subscribers before it returns.
+// client. It has no goroutines: a read first brings a cache up to date with the
+// client's store, and a write does so and wakes its subscribers before it returns.
 package memory
 
 import (
@@ -65,7 +65,9 @@ func New(client *dynamicfake.FakeDynamicClient) *Source {
 func (s *Source) Subscribe(q source.Query, subscriber source.Subscriber) source.Subscription {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sub := &subscription{source: s, query: q, subscriber: subscriber, last: s.look(q)}
+	sub := &subscription{source: s, query: q, subscriber: subscriber}
+	sub.refresh(s.look(q))
+	sub.owed = nil // its first read has the answer
 	s.subscriptions = append(s.subscriptions, sub)
 	return sub
 }
@@ -76,8 +78,8 @@ func (s *Source) Subscribers(gk schema.GroupKind, namespace, name string, object
 	defer s.mu.Unlock()
 	var found []source.Subscription
 	for _, sub := range s.subscriptions {
-		q := sub.query
-		if q.Shape == shape.Metadata && q.Kind.GroupKind() == gk && matcher(q)(namespace, name, objectLabels) {
+		key := types.NamespacedName{Namespace: namespace, Name: name}
+		if sub.query.Kind.GroupKind() == gk && len(sub.cache.AppendSubscribers(nil, key, objectLabels)) > 0 {
 			found = append(found, sub)
 		}
 	}
@@ -92,18 +94,19 @@ func (s *Source) Fetch(ctx context.Context, q source.Query) ([]*shape.Object, er
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	v := s.read(q, fetchVerb(q))
+	v := s.read(q, q.Verb())
 	if v.err == nil && q.Name != "" && len(v.objects) == 0 {
 		return nil, v.resource.Missing(v.scope.Namespace, q.Name)
 	}
-	return v.list()
-}
-
-func fetchVerb(q source.Query) string {
-	if q.Name == "" {
-		return "list"
+	var objects []*shape.Object
+	for _, stored := range v.objects {
+		_ = v.decode(stored, func(raw *shape.Raw) error { // read has decoded it once
+			o, err := raw.As(q.Shape)
+			objects = append(objects, o)
+			return err
+		})
 	}
-	return "get"
+	return objects, v.err
 }
 
 // RESTMapping gives the resource under which the client keeps the kind.
@@ -141,9 +144,6 @@ func (s *Source) Watches() []source.WatchStatus {
 	return watches
 }
 
-// observed is what the tracker's subscribers add to source.Subscriber.
-type observed interface{ Observer() types.NamespacedName }
-
 // Queries returns what an observer is subscribed to, with the version and the
 // namespace that each query comes to.
 func (s *Source) Queries(observer types.NamespacedName) []source.Query {
@@ -151,7 +151,7 @@ func (s *Source) Queries(observer types.NamespacedName) []source.Query {
 	defer s.mu.Unlock()
 	var queries []source.Query
 	for _, sub := range s.subscriptions {
-		if o, ok := sub.subscriber.(observed); ok && o.Observer() == observer {
+		if o, ok := sub.subscriber.(source.Observer); ok && o.Observer() == observer {
 			q := sub.query
 			if k := s.kinds[q.Kind.GroupKind()]; k != nil {
 				q.Kind.Version = cmp.Or(q.Kind.Version, k.versions[0])
@@ -210,13 +210,14 @@ func (s *Source) apply(edit func()) []wake {
 			current = s.look(sub.query)
 			views[sub.query] = current
 		}
-		for _, change := range sub.last.changesTo(current, sub.query.Shape) {
+		sub.refresh(current)
+		for _, change := range sub.owed {
 			wakes = append(wakes, wake{sub, change})
-			if o, ok := sub.subscriber.(observed); ok {
+			if o, ok := sub.subscriber.(source.Observer); ok {
 				s.woken.Insert(o.Observer())
 			}
 		}
-		sub.last = current
+		sub.owed = nil
 	}
 	return wakes
 }

@@ -1,51 +1,115 @@
 package memory
 
 import (
+	"bytes"
+	"context"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
+// A subscription has a cache to itself, which decides what its reads get and what
+// wakes its subscriber, as the engine's caches do. The Source's mutex guards it.
 type subscription struct {
 	source     *Source
 	query      source.Query
 	subscriber source.Subscriber
-	// last is what the subscriber has been woken for. Reads never use it, so
-	// they also see what was written behind the client's back.
-	last view
+
+	cache  *cache.Cache
+	cached *cache.Subscription
+	// resource is the one that the cache was made for.
+	resource kinds.Resource
+	// watch is nil while the query is not served.
+	watch *cache.Watch
+	// last holds the objects as the cache last had them.
+	last map[types.NamespacedName][]byte
+	// owed are the wakes that the next write or Sync delivers. A read may cause some,
+	// when it finds what was written behind the client's back.
+	owed []source.Change
 }
 
 func (s *subscription) Query() source.Query           { return s.query }
 func (s *subscription) Subscriber() source.Subscriber { return s.subscriber }
 
-func (s *subscription) look() view {
-	s.source.mu.Lock()
-	defer s.source.mu.Unlock()
-	return s.source.look(s.query)
+// Wake is called by the cache.
+func (s *subscription) Wake(_ source.Subscription, change source.Change) {
+	s.owed = append(s.owed, change)
 }
 
-func (s *subscription) Err() error { return s.look().err }
+// refresh brings the cache up to date with a view, as a watch that reads its initial
+// state again would.
+func (s *subscription) refresh(v view) {
+	resource := v.resource
+	if resource.Kind != "" && resource.Admit(s.query) != nil {
+		resource = kinds.Resource{}
+	}
+	if s.cache == nil || resource != s.resource {
+		s.cache, s.resource, s.watch = cache.New(cache.Config{Resource: resource, Unordered: true}), resource, nil
+		if s.cached == nil {
+			s.cached = s.cache.Subscribe(s.query, s)
+		} else {
+			s.cache.Adopt(s.cached) // it is pending there, which wakes nobody
+		}
+	}
+	defer s.cache.TakeChanges() // everything is read anyway
 
-func (s *subscription) List() ([]*shape.Object, error) { return s.look().list() }
+	if v.err != nil {
+		if s.watch != nil {
+			s.watch.Detach()
+			s.watch = nil
+		}
+		fault := &cache.Failure{Reason: failure.ReasonOf(v.err), Err: func(kinds.Scope) error { return v.err }}
+		s.cache.Fail(kinds.Scope{}, true, fault, cache.All)
+		return
+	}
+
+	// An unordered cache takes any version, and the view has decoded each object once.
+	read, current := s.cache.ReadReference(context.Background(), v.scope), map[types.NamespacedName][]byte{}
+	defer read.Close()
+	for _, o := range v.objects {
+		_ = v.decode(o, func(raw *shape.Raw) (err error) {
+			// The fake client sets no resourceVersion, so content stands in for it.
+			if bytes.Equal(s.last[o.key], o.json) {
+				_, err = read.Add(raw)
+			} else {
+				_, err = read.Add(cache.Rewritten{Raw: raw})
+			}
+			return err
+		})
+		current[o.key] = o.json
+	}
+	_ = read.Finish("")
+	if s.last = current; s.watch == nil {
+		s.watch, _ = s.cache.Attach(v.scope, false, "")
+	}
+}
+
+// lockAndRefresh returns the function that unlocks the Source again.
+func (s *subscription) lockAndRefresh() (unlock func()) {
+	s.source.mu.Lock()
+	s.refresh(s.source.look(s.query))
+	return s.source.mu.Unlock
+}
+
+func (s *subscription) Err() error {
+	defer s.lockAndRefresh()()
+	return s.cached.Err()
+}
+
+func (s *subscription) List() ([]*shape.Object, error) {
+	defer s.lockAndRefresh()()
+	return s.cached.List()
+}
 
 func (s *subscription) Get(namespace, name string) (*shape.Object, error) {
-	v := s.look()
-	if v.err != nil {
-		return nil, v.err
-	}
-	if s.query.Name != "" {
-		namespace, name = v.scope.Namespace, s.query.Name
-	}
-	if !v.resource.Namespaced {
-		namespace = ""
-	}
-	if o, ok := v.objects[types.NamespacedName{Namespace: namespace, Name: name}]; ok {
-		return o.Object, nil
-	}
-	return nil, v.resource.Missing(namespace, name)
+	defer s.lockAndRefresh()()
+	return s.cached.Get(namespace, name)
 }
 
 func (s *subscription) Cancel() {

@@ -1,9 +1,7 @@
 package memory
 
 import (
-	"bytes"
 	"fmt"
-	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -15,10 +13,11 @@ import (
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
-// A view is the answer to a query at one moment. It is immutable.
+// A view is what a server would answer to a query at one moment. It is immutable.
 type view struct {
-	err     error
-	objects map[types.NamespacedName]object
+	err error
+	// objects are sorted by namespace and name.
+	objects []object
 
 	// These are set once the kind is known.
 	resource kinds.Resource
@@ -26,8 +25,12 @@ type view struct {
 }
 
 type object struct {
-	*shape.Object
+	key  types.NamespacedName
 	json []byte
+}
+
+func (v view) decode(o object, use func(*shape.Raw) error) error {
+	return shape.NewDecoder(shape.JSON, v.resource.GroupVersionKind()).Object(o.json, use)
 }
 
 // look is what a watch sees. Like read, it needs s.mu.
@@ -48,75 +51,38 @@ func (s *Source) read(q source.Query, verb string) view {
 		return v
 	}
 
-	matches := matcher(q)
+	selector, err := labels.Parse(q.Selector)
+	if err != nil { // a Query is validated, so this cannot be
+		selector = labels.Nothing()
+	}
 	gvk := r.GroupVersionKind()
-	decoder := shape.NewDecoder(q.Shape, gvk)
-	v.objects = map[types.NamespacedName]object{}
 	for _, stored := range s.store.objects(s.kinds[gvk.GroupKind()], v.scope) {
-		if !matches(stored.GetNamespace(), stored.GetName(), labels.Set(stored.GetLabels())) {
+		o := object{key: types.NamespacedName{Namespace: stored.GetNamespace(), Name: stored.GetName()}}
+		if v.scope.Namespace != "" && o.key.Namespace != v.scope.Namespace || q.Name != "" && o.key.Name != q.Name ||
+			!selector.Matches(labels.Set(stored.GetLabels())) {
 			continue
 		}
 		stored.SetGroupVersionKind(gvk) // as a CRD with no conversion webhook converts
-		var o object
 		if o.json, err = stored.MarshalJSON(); err == nil {
-			o.Object, err = decoder.Object(o.json)
+			err = v.decode(o, func(*shape.Raw) error { return nil })
 		}
 		if err != nil {
 			v.objects = nil
 			v.err = r.Unavailable(v.scope, fmt.Sprintf("no server would accept the object %q: %v", stored.GetName(), err))
 			return v
 		}
-		v.objects[types.NamespacedName{Namespace: o.Namespace, Name: o.Name}] = o
+		v.objects = append(v.objects, o)
 	}
+	// A name may have been written in several versions. The last of them counts.
+	slices.Reverse(v.objects)
+	slices.SortStableFunc(v.objects, func(a, b object) int { return compareNames(a.key, b.key) })
+	v.objects = slices.CompactFunc(v.objects, func(a, b object) bool { return a.key == b.key })
 	return v
-}
-
-// matcher says whether q covers an object. One with no namespace is taken to be
-// cluster-scoped.
-func matcher(q source.Query) func(namespace, name string, objectLabels labels.Labels) bool {
-	selector, err := labels.Parse(q.Selector)
-	if err != nil { // a Query is validated, so this cannot be
-		selector = labels.Nothing()
-	}
-	return func(namespace, name string, objectLabels labels.Labels) bool {
-		return (namespace == "" || q.Namespace == source.AllNamespaces || q.Namespace == namespace) &&
-			(q.Name == "" || q.Name == name) && selector.Matches(objectLabels)
-	}
-}
-
-func (v view) list() ([]*shape.Object, error) {
-	var objects []*shape.Object
-	for _, key := range slices.SortedFunc(maps.Keys(v.objects), compareNames) {
-		objects = append(objects, v.objects[key].Object)
-	}
-	return objects, v.err
-}
-
-func (v view) changesTo(next view, s shape.Shape) []source.Change {
-	switch before, after := failure.ReasonOf(v.err), failure.ReasonOf(next.err); {
-	case before != after && after == "":
-		return []source.Change{{Type: source.Synced}}
-	case before != after:
-		return []source.Change{{Type: source.ChangeType(after)}}
-	}
-
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(v.objects)), maps.Keys(next.objects))
-	slices.SortFunc(keys, compareNames)
-	var changes []source.Change
-	for _, key := range slices.Compact(keys) {
-		old, current := v.objects[key], next.objects[key]
-		change, differs := source.Compare(s, old.Object, current.Object)
-		// The fake client sets no resourceVersion, so content stands in for it.
-		if differs || s == shape.Metadata && !bytes.Equal(old.json, current.json) {
-			changes = append(changes, change)
-		}
-	}
-	return changes
 }
 
 func (v view) status(q source.Query) source.WatchStatus {
 	status := source.WatchStatus{
-		Kind: q.Kind.GroupKind().String(), Version: v.resource.Version, Shape: q.Shape.String(),
+		Kind: q.Kind.GroupKind().String(), Version: v.resource.Version, Shape: source.ShapeOf(q.Shape.OnlyMetadata()),
 		Namespace: v.scope.Namespace, Name: q.Name, Selector: q.Selector,
 		State: source.StateLive, Objects: len(v.objects),
 	}

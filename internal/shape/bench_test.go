@@ -15,10 +15,10 @@ func BenchmarkEvent(b *testing.B) {
 			b.ReportAllocs()
 			b.SetBytes(int64(len(frame)))
 			var body bytes.Reader
-			events := NewDecoder(s, widgetKind).Events(&body, contentType)
+			events := decoderFor(s).Events(&body, contentType)
 			for b.Loop() {
 				body.Reset(frame)
-				must(events.Next())
+				must(must(events.Next()).Raw.As(s))
 			}
 		})
 	}

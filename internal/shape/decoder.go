@@ -1,6 +1,7 @@
 package shape
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -10,83 +11,72 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/util/jsonpath"
 )
 
-// A Decoder turns responses about one kind into Objects of one shape. Objects
+// A Decoder reads the responses about one kind. The Objects that come of them
 // share no memory with what they were read from.
 //
-// An object that does not fit the shape is no error of decoding: see Object.Err.
+// An object that does not fit a shape is no error of decoding: see Object.Err.
 // Errors wrap the reader's own error, io.ErrUnexpectedEOF for a response that
-// was cut short, or ErrGarbled.
+// was cut short, or ErrGarbled. An error of the caller's function comes back as
+// it is.
 type Decoder struct {
 	// AnyDepth lets a stream or a list hold objects nested as deep as the server
 	// allows, which are otherwise ErrGarbled. It makes decoding half again as slow.
 	AnyDepth bool
 
-	plan
-	shape            Shape
-	steps            []jsonpath.Node
+	format           Format
+	gvk              schema.GroupVersionKind
 	apiVersion, kind string
 }
 
-// NewDecoder returns a Decoder for one goroutine at a time. kind stands in for
-// the apiVersion and kind that the items of a built-in kind's list lack, so
-// that an object is the same whether it was streamed or paged.
-func NewDecoder(s Shape, kind schema.GroupVersionKind) *Decoder {
-	d := &Decoder{shape: s, plan: plan{keep: keepNothing}}
+// NewDecoder returns a Decoder for the responses to requests for a format. kind
+// stands in for the apiVersion and kind that metadata and the items of a built-in
+// kind's list lack, so that an object is the same however it came.
+func NewDecoder(format Format, kind schema.GroupVersionKind) *Decoder {
+	d := &Decoder{format: format, gvk: kind}
 	d.apiVersion, d.kind = kind.ToAPIVersionAndKind()
-	if s.structType != nil {
-		d.plan = planOf(s.structType)
-	} else if s.path != "" {
-		path, _ := compilePath(s.path) // Field has accepted it
-		d.plan, d.steps = path.plan, path.steps
-	}
 	return d
 }
 
-// Object decodes one JSON object.
-func (d *Decoder) Object(data []byte) (*Object, error) {
+// Object hands one JSON object to use.
+func (d *Decoder) Object(data []byte, use func(*Raw) error) error {
 	s := borrow()
 	defer s.release()
 	dec := s.over(data)
-	err := s.scan(dec, d.keep)
+	raw, err := d.read(s, dec)
 	if err == nil {
 		err = atEnd(dec)
 	}
-	var o *Object
-	if err == nil {
-		o, err = d.finish(s)
-	}
 	if err != nil {
-		return nil, garbled(err)
+		return garbled(err)
 	}
-	return o, nil
+	return use(raw)
 }
 
-// Single decodes the response to a GET.
-func (d *Decoder) Single(body io.Reader, contentType string) (*Object, error) {
+// Single hands the response to a GET to use.
+func (d *Decoder) Single(body io.Reader, contentType string, use func(*Raw) error) error {
 	data, err := io.ReadAll(io.LimitReader(body, maxFrame+1))
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("reading the response: %w", err)
+		return fmt.Errorf("reading the response: %w", err)
 	case len(data) > maxFrame:
-		return nil, garbled(errOversized)
+		return garbled(errOversized)
 	case !isProtobuf(contentType):
-		return d.Object(data)
+		return d.Object(data, use)
 	}
 	s := borrow()
 	defer s.release()
-	o, err := d.protoObject(s, data)
+	raw, err := d.protoObject(s, data)
 	if err != nil {
-		return nil, garbled(err)
+		return garbled(err)
 	}
-	return o, nil
+	return use(raw)
 }
 
-// List decodes one page of a list, holding one item at a time. After an error,
+// List reads one page of a list, holding one item at a time. After an error,
 // the items passed to each are not the whole page.
-func (d *Decoder) List(body io.Reader, contentType string, each func(*Object)) (metav1.ListMeta, error) {
+func (d *Decoder) List(body io.Reader, contentType string, each func(*Raw) error) (metav1.ListMeta, error) {
 	s := borrow()
 	defer s.release()
 	s.open(d.guard(body, contentType))
@@ -94,14 +84,18 @@ func (d *Decoder) List(body io.Reader, contentType string, each func(*Object)) (
 	if isProtobuf(contentType) {
 		read = d.protoList
 	}
-	meta, err := read(s, each)
+	var stopped error
+	meta, err := read(s, func(raw *Raw) error {
+		stopped = each(raw)
+		return stopped
+	})
 	if err != nil {
-		return metav1.ListMeta{}, s.in.explain(err)
+		return metav1.ListMeta{}, cmp.Or(stopped, s.in.explain(err))
 	}
 	return meta, nil
 }
 
-func (d *Decoder) jsonList(s *scratch, each func(*Object)) (metav1.ListMeta, error) {
+func (d *Decoder) jsonList(s *scratch, each func(*Raw) error) (metav1.ListMeta, error) {
 	var meta metav1.ListMeta
 	var kind []byte
 	var hasItems bool
@@ -122,11 +116,11 @@ func (d *Decoder) jsonList(s *scratch, each func(*Object)) (metav1.ListMeta, err
 			}
 			return elements(dec, "items", func() error {
 				s.in.startFrame()
-				o, err := d.read(s, dec)
-				if err == nil {
-					each(o)
+				raw, err := d.read(s, dec)
+				if err != nil {
+					return err
 				}
-				return err
+				return each(raw)
 			})
 		}
 		return skip(dec)
@@ -141,20 +135,28 @@ func (d *Decoder) jsonList(s *scratch, each func(*Object)) (metav1.ListMeta, err
 	return meta, atEnd(dec)
 }
 
-// read decodes the object that dec is at.
-func (d *Decoder) read(s *scratch, dec *jsontext.Decoder) (*Object, error) {
-	if err := s.scan(dec, d.keep); err != nil {
+// read reads the object that dec is at. It leaves in s.doc a copy of it that
+// lacks apiVersion, kind and managedFields.
+func (d *Decoder) read(s *scratch, dec *jsontext.Decoder) (*Raw, error) {
+	var keep selection
+	if d.format == OnlyMetadata {
+		keep = keepMetadata
+	}
+	start := dec.InputOffset()
+	if err := s.scan(dec, keep); err != nil {
 		return nil, err
 	}
-	return d.finish(s)
+	s.doc = append(s.doc, '}')
+	return d.rawOf(s, int(dec.InputOffset()-start), nil)
 }
 
-func (d *Decoder) finish(s *scratch) (*Object, error) {
-	o, err := s.identity()
-	if err == nil && d.shape != Metadata {
-		d.fill(s, o)
+func (d *Decoder) rawOf(s *scratch, size int, protobuf []byte) (*Raw, error) {
+	identity, err := s.identity()
+	if err != nil {
+		return nil, err
 	}
-	return o, err
+	s.raw = Raw{identity: identity, size: size, decoder: d, scratch: s, protobuf: protobuf}
+	return &s.raw, nil
 }
 
 func atEnd(dec *jsontext.Decoder) error {

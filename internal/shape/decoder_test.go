@@ -32,20 +32,22 @@ func status(code int32) *metav1.Status {
 }
 
 func list(body io.Reader, contentType string) (objects []*Object, meta metav1.ListMeta, err error) {
-	meta, err = NewDecoder(Metadata, widgetKind).List(body, contentType, func(o *Object) { objects = append(objects, o) })
+	meta, err = decoderFor(Metadata).List(body, contentType, func(raw *Raw) error {
+		objects = append(objects, raw.Identity())
+		return nil
+	})
 	return objects, meta, err
 }
 
 func TestSingleDecodesAnObjectAndNothingElse(t *testing.T) {
 	inBothEncodings(t, func(t *testing.T, e wire) {
-		d := NewDecoder(Metadata, widgetKind)
-		if o, err := d.Single(bytes.NewReader(e.object(partial("w", "5"))), e.contentType); err != nil || identityOf(o) != "shop/w u1 5 map[app:web]" {
+		if o, err := single(Metadata, bytes.NewReader(e.object(partial("w", "5"))), e.contentType); err != nil || identityOf(o) != "shop/w u1 5 map[app:web]" {
 			t.Errorf("got %v, %v", o, err)
 		}
-		if _, err := d.Single(bytes.NewReader(e.object(status(500))), e.contentType); !errors.Is(err, ErrGarbled) {
+		if _, err := single(Metadata, bytes.NewReader(e.object(status(500))), e.contentType); !errors.Is(err, ErrGarbled) {
 			t.Errorf("a Status gave %v", err)
 		}
-		if _, err := d.Single(iotest.ErrReader(errReset), e.contentType); !errors.Is(err, errReset) {
+		if _, err := single(Metadata, iotest.ErrReader(errReset), e.contentType); !errors.Is(err, errReset) {
 			t.Errorf("a failed read gave %v", err)
 		}
 	})
@@ -53,7 +55,7 @@ func TestSingleDecodesAnObjectAndNothingElse(t *testing.T) {
 
 func TestMetadataIsNeverPassedOffAsAStruct(t *testing.T) {
 	body := bytes.NewReader(asProtobuf.object(partial("w", "5")))
-	if _, err := NewDecoder(structOf[sized](), widgetKind).Single(body, mediaProtobuf); !errors.Is(err, ErrGarbled) {
+	if _, err := single(structOf[sized](), body, mediaProtobuf); !errors.Is(err, ErrGarbled) {
 		t.Errorf("got %v", err)
 	}
 }

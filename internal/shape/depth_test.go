@@ -25,20 +25,21 @@ func TestADeepObjectIsAMisfitOnlyWhereItIsRead(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			decoder := NewDecoder(s, schema.GroupVersionKind{Kind: "Widget"})
+			decoder := NewDecoder(JSON, schema.GroupVersionKind{Kind: "Widget"})
 			decoder.AnyDepth = true
-			alone, err := decoder.Object([]byte(object(depth)))
+			var alone *Object
+			err = decoder.Object([]byte(object(depth)), keepAs(s, &alone))
 			if want := path == ".nest" && depth > maxDepth; err != nil || errors.Is(alone.Err, failure.ErrMisfit) != want {
 				t.Fatalf("depth %d, %s: got %v; want a misfit: %v", depth, path, err, want)
 			}
 
 			for _, pieces := range []func(io.Reader) io.Reader{iotest.OneByteReader, iotest.HalfReader} {
 				event, err := decoder.Events(pieces(strings.NewReader(`{"type":"ADDED","object":`+object(depth)+`}`)), "").Next()
-				if err != nil || !s.Same(alone, event.Object) {
+				if err != nil || !s.Same(alone, must(event.Raw.As(s))) {
 					t.Errorf("depth %d, %s: a watch disagrees with a GET: %v", depth, path, err)
 				}
 				var listed *Object
-				_, err = decoder.List(pieces(strings.NewReader(`{"items":[`+object(depth)+`]}`)), "", func(o *Object) { listed = o })
+				_, err = decoder.List(pieces(strings.NewReader(`{"items":[`+object(depth)+`]}`)), "", keepAs(s, &listed))
 				if err != nil || !s.Same(alone, listed) {
 					t.Errorf("depth %d, %s: a LIST disagrees with a GET: %v", depth, path, err)
 				}

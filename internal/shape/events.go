@@ -7,7 +7,6 @@ import (
 	"io"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
@@ -16,9 +15,10 @@ import (
 // An Event is one frame of a watch.
 type Event struct {
 	Type watch.EventType
-	// Object has only a ResourceVersion in a bookmark, and neither Value nor
-	// Err in a deletion.
-	Object *Object
+	// Raw is nil in a bookmark. It is good until the next event is asked for.
+	Raw *Raw
+	// Version is the resourceVersion of the object or the bookmark.
+	Version string
 	// InitialEventsEnd marks the bookmark that ends the initial state.
 	InitialEventsEnd bool
 }
@@ -28,7 +28,7 @@ type EventReader struct {
 	decoder  *Decoder
 	protobuf bool
 	body     lookahead
-	// busy is held only while it has bytes of the next frame.
+	// busy holds the last event, and then any bytes of the next frame.
 	busy *scratch
 	err  error
 }
@@ -45,6 +45,9 @@ const whitespace = " \t\r\n"
 // when the stream ends between frames, an *apierrors.StatusError for an ERROR
 // event, and otherwise as for Decoder. Every error is final.
 func (r *EventReader) Next() (Event, error) {
+	if r.busy != nil && r.drained() {
+		r.release()
+	}
 	if r.err == nil && r.busy == nil {
 		r.err = r.await()
 	}
@@ -63,14 +66,19 @@ func (r *EventReader) Next() (Event, error) {
 	} else if status != nil {
 		r.err = &apierrors.StatusError{ErrStatus: *status}
 	}
-	if r.err != nil || r.drained() {
-		s.release()
-		r.busy = nil
-	}
 	if r.err != nil {
+		r.release()
 		return Event{}, r.err
 	}
+	if event.Raw != nil {
+		event.Version = event.Raw.identity.ResourceVersion
+	}
 	return event, nil
+}
+
+func (r *EventReader) release() {
+	r.busy.release()
+	r.busy = nil
 }
 
 // await blocks until a frame starts, and only then borrows memory for it.
@@ -145,7 +153,7 @@ func (d *Decoder) jsonEvent(s *scratch) (Event, *metav1.Status, error) {
 		case string(name) != "object":
 			err = skip(dec)
 		case isChange(event.Type):
-			event.Object, err = d.changed(s, dec, event.Type)
+			event.Raw, err = d.read(s, dec)
 		default:
 			deferred, err = dec.ReadValue()
 			deferred = bytes.Clone(deferred)
@@ -153,11 +161,11 @@ func (d *Decoder) jsonEvent(s *scratch) (Event, *metav1.Status, error) {
 		return err
 	})
 	switch {
-	case err != nil || event.Object != nil:
+	case err != nil || event.Raw != nil:
 	case deferred == nil:
 		err = errors.New("an event has no object")
 	case isChange(event.Type):
-		event.Object, err = d.changed(s, s.over(deferred), event.Type)
+		event.Raw, err = d.read(s, s.over(deferred))
 	case event.Type == watch.Bookmark:
 		var partial metav1.PartialObjectMetadata
 		err = json.Unmarshal(deferred, &partial, likeAPIMachinery)
@@ -171,17 +179,6 @@ func (d *Decoder) jsonEvent(s *scratch) (Event, *metav1.Status, error) {
 	return event, nil, err
 }
 
-// changed decodes the object of an event for which isChange holds.
-func (d *Decoder) changed(s *scratch, dec *jsontext.Decoder, t watch.EventType) (*Object, error) {
-	if t != watch.Deleted {
-		return d.read(s, dec)
-	}
-	if err := s.scan(dec, keepNothing); err != nil {
-		return nil, err
-	}
-	return s.identity()
-}
-
 func isChange(t watch.EventType) bool {
 	return t == watch.Added || t == watch.Modified || t == watch.Deleted
 }
@@ -189,7 +186,7 @@ func isChange(t watch.EventType) bool {
 func bookmark(partial *metav1.PartialObjectMetadata) Event {
 	return Event{
 		Type:             watch.Bookmark,
-		Object:           &Object{ResourceVersion: partial.ResourceVersion},
+		Version:          partial.ResourceVersion,
 		InitialEventsEnd: partial.Annotations[metav1.InitialEventsAnnotationKey] == "true",
 	}
 }

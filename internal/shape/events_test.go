@@ -39,11 +39,15 @@ var framesSay = []string{
 }
 
 func say(e Event) string {
-	return fmt.Sprint(e.Type, " ", identityOf(e.Object), " ", e.InitialEventsEnd)
+	o := &Object{ResourceVersion: e.Version}
+	if e.Raw != nil {
+		o = e.Raw.Identity()
+	}
+	return fmt.Sprint(e.Type, " ", identityOf(o), " ", e.InitialEventsEnd)
 }
 
 func drain(s Shape, body io.Reader, contentType string) (events []string, err error) {
-	r := NewDecoder(s, widgetKind).Events(body, contentType)
+	r := decoderFor(s).Events(body, contentType)
 	for {
 		event, err := r.Next()
 		if err != nil {
@@ -76,7 +80,7 @@ func TestEventsSurviveAnyChunking(t *testing.T) {
 func TestNextNeverReadsPastItsFrame(t *testing.T) {
 	inBothEncodings(t, func(t *testing.T, e wire) {
 		var body bytes.Buffer // reading it when empty would end the stream
-		r := NewDecoder(Metadata, widgetKind).Events(&body, e.contentType)
+		r := decoderFor(Metadata).Events(&body, e.contentType)
 		for i, frame := range frames(e) {
 			body.Write(frame)
 			if event, err := r.Next(); err != nil || say(event) != framesSay[i] {
@@ -140,11 +144,11 @@ func TestABadFrameIsGarbled(t *testing.T) {
 func TestAMisfitDoesNotEndTheStream(t *testing.T) {
 	body := `{"type":"ADDED","object":` + widget("1", `"spec":7`) + "}\n" +
 		`{"object":` + widget("2", `"spec":{"size":"big"}`) + `,"extra":[],"type":"MODIFIED"}`
-	r := NewDecoder(structOf[sized](), widgetKind).Events(strings.NewReader(body), mediaJSON)
-	if first := must(r.Next()); first.Object.Err == nil {
-		t.Errorf("the first object fits: %+v", first.Object.Value)
+	r := decoderFor(structOf[sized]()).Events(strings.NewReader(body), mediaJSON)
+	if first := must(must(r.Next()).Raw.As(structOf[sized]())); first.Err == nil {
+		t.Errorf("the first object fits: %+v", first.Value)
 	}
-	if value, ok := must(r.Next()).Object.Value.(*sized); !ok || value.Spec.Size != "big" {
+	if value, ok := must(must(r.Next()).Raw.As(structOf[sized]())).Value.(*sized); !ok || value.Spec.Size != "big" {
 		t.Errorf("the second object is %+v", value)
 	}
 }
@@ -164,8 +168,11 @@ func TestAnIdleReaderHoldsNoBuffers(t *testing.T) {
 		readers := make([]*EventReader, 200)
 		before := heap()
 		for i := range readers {
-			readers[i] = NewDecoder(Metadata, widgetKind).Events(bytes.NewReader(frame), e.contentType)
+			readers[i] = decoderFor(Metadata).Events(bytes.NewReader(frame), e.contentType)
 			must(readers[i].Next())
+			if _, err := readers[i].Next(); !isEOF(err) { // a watch would wait here
+				t.Fatal(err)
+			}
 		}
 		if each := (heap() - before) / int64(len(readers)); each > 2<<10 {
 			t.Errorf("an idle reader holds %d bytes", each)
@@ -189,11 +196,10 @@ func fuzzStream(f *testing.F, e wire, shapes ...Shape) {
 			if !slices.Equal(got, want) || !isEOF(err) && !isStatus && !isBadBody(err) {
 				t.Fatalf("%v: got %q, then %v; want %q", s, got, err, want)
 			}
-			d := NewDecoder(s, widgetKind)
-			if _, err := d.List(bytes.NewReader(data), e.contentType, func(*Object) {}); err != nil && !isBadBody(err) {
+			if _, err := decoderFor(s).List(bytes.NewReader(data), e.contentType, keepAs(s, new(*Object))); err != nil && !isBadBody(err) {
 				t.Fatalf("%v: List: %v", s, err)
 			}
-			if o, err := d.Single(bytes.NewReader(data), e.contentType); err != nil && !isBadBody(err) || err == nil && !s.Same(o, o) {
+			if o, err := single(s, bytes.NewReader(data), e.contentType); err != nil && !isBadBody(err) || err == nil && !s.Same(o, o) {
 				t.Fatalf("%v: Single: %v, %v", s, o, err)
 			}
 		}
@@ -210,4 +216,6 @@ func FuzzJSONStream(f *testing.F) {
 	fuzzStream(f, asJSON, Metadata, structOf[duckv1.KResource](), structOf[unstructured.Unstructured](), structOf[flattened](), must(Field(".*.*")))
 }
 
-func FuzzProtobufStream(f *testing.F) { fuzzStream(f, asProtobuf, Metadata) }
+func FuzzProtobufStream(f *testing.F) {
+	fuzzStream(f, asProtobuf, Metadata, structOf[metav1.PartialObjectMetadata]())
+}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
 	"testing"
 
@@ -35,9 +36,35 @@ func widget(version, members string) string {
 		`"resourceVersion":%q,"labels":{"app":"web"},"managedFields":[{"manager":"kubectl"}]}%s}`, version, members)
 }
 
+// keepAs returns a function that decodes what it is given into *o.
+func keepAs(s Shape, o **Object) func(*Raw) error {
+	return func(raw *Raw) (err error) {
+		*o, err = raw.As(s)
+		return err
+	}
+}
+
+func objectAs(s Shape, data []byte) (o *Object, err error) {
+	err = NewDecoder(JSON, widgetKind).Object(data, keepAs(s, &o))
+	return o, err
+}
+
+// decoderFor returns the decoder that the engine would use for a shape.
+func decoderFor(s Shape) *Decoder {
+	if s.OnlyMetadata() {
+		return NewDecoder(OnlyMetadata, widgetKind)
+	}
+	return NewDecoder(JSON, widgetKind)
+}
+
+func single(s Shape, body io.Reader, contentType string) (o *Object, err error) {
+	err = decoderFor(s).Single(body, contentType, keepAs(s, &o))
+	return o, err
+}
+
 func decode(tb testing.TB, s Shape, text string) *Object {
 	tb.Helper()
-	o, err := NewDecoder(s, widgetKind).Object([]byte(text))
+	o, err := objectAs(s, []byte(text))
 	if err != nil {
 		tb.Fatalf("Object(%s): %v", text, err)
 	}

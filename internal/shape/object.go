@@ -1,6 +1,10 @@
 package shape
 
-import "reflect"
+import (
+	"cmp"
+	"reflect"
+	"slices"
+)
 
 // An Object is one cached object. It is immutable once decoded.
 type Object struct {
@@ -38,6 +42,21 @@ func (s Shape) Same(old, current *Object) bool {
 		return reflect.DeepEqual(withoutVersion(old.Value), withoutVersion(current.Value))
 	}
 	return reflect.DeepEqual(old.Value, current.Value)
+}
+
+// Identity returns a copy of the object in the Metadata shape.
+func (o *Object) Identity() *Object {
+	return &Object{Namespace: o.Namespace, Name: o.Name, UID: o.UID, ResourceVersion: o.ResourceVersion, Labels: o.Labels}
+}
+
+// Sort puts objects in the order of their namespaces and names.
+func Sort(objects []*Object) {
+	slices.SortFunc(objects, func(a, b *Object) int {
+		if a.Namespace != b.Namespace {
+			return cmp.Compare(a.Namespace, b.Namespace)
+		}
+		return cmp.Compare(a.Name, b.Name)
+	})
 }
 
 func (o *Object) key() string {

@@ -14,23 +14,17 @@ import (
 
 const maxPathLength = 1024
 
-// A fieldPath is a parsed and checked field path. It is immutable.
-type fieldPath struct {
-	plan
-	steps []jsonpath.Node
-}
-
 // recentPaths spares each read the parser, which compiles a regular expression
 // for every filter. Tenants write the paths, so it is bounded.
 var recentPaths = lru.New(1024)
 
-func compilePath(text string) (*fieldPath, error) {
+func compilePath(text string) (*plan, error) {
 	if len(text) > maxPathLength {
 		return nil, failure.New(failure.InvalidReference,
 			"invalid field path %.40q...: it is %d bytes long, and the limit is %d", text, len(text), maxPathLength)
 	}
 	cached, _ := recentPaths.Get(text)
-	if p, ok := cached.(*fieldPath); ok {
+	if p, ok := cached.(*plan); ok {
 		return p, nil
 	}
 	steps, err := parsePath(text)
@@ -38,7 +32,10 @@ func compilePath(text string) (*fieldPath, error) {
 		return nil, failure.New(failure.InvalidReference, "invalid field path %q: %v", text, err)
 	}
 	keep := leadingFields(steps)
-	p := &fieldPath{steps: steps, plan: plan{keep: keep, hidesVersion: keep.reaches(versionPath)}}
+	p := &plan{steps: steps, keep: keep, hidesVersion: keep.reaches(versionPath)}
+	for first := range keep {
+		p.onlyMetadata = inMetadata(first)
+	}
 	recentPaths.Add(text, p)
 	return p, nil
 }

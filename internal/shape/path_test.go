@@ -151,7 +151,7 @@ func FuzzFieldPath(f *testing.F) {
 		if (got.Value == nil) == (got.Err == nil) || !s.Same(got, decode(t, s, strings.Replace(specimen, `"7"`, `"8"`, 1))) {
 			t.Fatalf("%q gives %#v, %v, or is not repeatable", path, got.Value, got.Err)
 		}
-		want, _ := NewDecoder(s, widgetKind).match(whole, len(specimen), got)
+		want, _ := projection{s.plan(), s, widgetKind.Kind}.match(whole, len(specimen), got)
 		if !errors.Is(got.Err, failure.ErrMisfit) && !reflect.DeepEqual(got.Value, want) {
 			t.Fatalf("%q = %#v, but %#v on the whole object", path, got.Value, want)
 		}

@@ -20,8 +20,8 @@ const (
 	typeKind                   = 2    // runtime.TypeMeta
 	eventType, eventObject     = 1, 2 // WatchEvent
 	extensionRaw               = 1    // runtime.RawExtension
-	objectMeta                 = 1    // PartialObjectMetadata
-	listMeta, listItem         = 1, 2 // PartialObjectMetadataList
+	objectMeta                 = 1    // every object
+	listMeta, listItem         = 1, 2 // every list
 	entryKey, entryValue       = 1, 2 // an entry of a map
 
 	metaName, metaNamespace, metaUID, metaVersion, metaLabels = 1, 3, 5, 6, 11 // ObjectMeta
@@ -31,7 +31,7 @@ const protoMagic = "k8s\x00"
 
 var (
 	errNoMagic       = errors.New("not Kubernetes protobuf")
-	errNeedsJSON     = errors.New("the server sent protobuf where JSON was asked for")
+	errNotAskedFor   = errors.New("the server sent protobuf where JSON was asked for")
 	errMalformedList = errors.New("malformed protobuf list")
 )
 
@@ -89,17 +89,25 @@ func checkKind(typeMeta []byte, want string) error {
 	return err
 }
 
-func (d *Decoder) protoObject(s *scratch, data []byte) (*Object, error) {
-	message, err := unwrap(data, partialKind)
+// protoKind is the kind that the envelopes of the decoder's format name.
+func (d *Decoder) protoKind() string {
+	if d.format == OnlyMetadata {
+		return partialKind
+	}
+	return d.kind
+}
+
+func (d *Decoder) protoObject(s *scratch, data []byte) (*Raw, error) {
+	message, err := unwrap(data, d.protoKind())
 	if err != nil {
 		return nil, err
 	}
-	return d.protoPartial(s, message)
+	return d.protoMessage(s, message)
 }
 
-func (d *Decoder) protoPartial(s *scratch, message []byte) (*Object, error) {
-	if d.shape != Metadata {
-		return nil, errNeedsJSON
+func (d *Decoder) protoMessage(s *scratch, message []byte) (*Raw, error) {
+	if d.format == JSON {
+		return nil, errNotAskedFor
 	}
 	partial, err := pair(message)
 	if err != nil {
@@ -126,7 +134,7 @@ func (d *Decoder) protoPartial(s *scratch, message []byte) (*Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.identity()
+	return d.rawOf(s, len(message), message)
 }
 
 // readFrame returns the next size bytes of s.in, good until the next read.
@@ -146,10 +154,10 @@ func (d *Decoder) protoEvent(s *scratch) (Event, *metav1.Status, error) {
 	switch {
 	case err != nil:
 	case isChange(t):
-		event.Object, err = d.protoObject(s, data)
+		event.Raw, err = d.protoObject(s, data)
 	case t == watch.Bookmark:
 		var partial metav1.PartialObjectMetadata
-		if data, err = unwrap(data, partialKind); err == nil {
+		if data, err = unwrap(data, d.protoKind()); err == nil {
 			err = partial.Unmarshal(data)
 		}
 		event = bookmark(&partial)
@@ -184,7 +192,7 @@ func (s *scratch) readProtoEvent() (watch.EventType, []byte, error) {
 }
 
 // protoList reads field by field, because a server may ignore the page size.
-func (d *Decoder) protoList(s *scratch, each func(*Object)) (meta metav1.ListMeta, err error) {
+func (d *Decoder) protoList(s *scratch, each func(*Raw) error) (meta metav1.ListMeta, err error) {
 	if magic, err := s.readFrame(uint64(len(protoMagic))); err != nil || string(magic) != protoMagic {
 		return meta, errNoMagic
 	}
@@ -192,7 +200,7 @@ func (d *Decoder) protoList(s *scratch, each func(*Object)) (meta metav1.ListMet
 	if err != nil || number != envelopeType {
 		return meta, errors.Join(errMalformedList, err)
 	}
-	if err := checkKind(value, partialListKind); err != nil {
+	if err := checkKind(value, d.protoKind()+"List"); err != nil {
 		return meta, err
 	}
 	number, left, _, err := s.readFieldHead()
@@ -212,9 +220,9 @@ func (d *Decoder) protoList(s *scratch, each func(*Object)) (meta metav1.ListMet
 		case listMeta:
 			err = meta.Unmarshal(value)
 		case listItem:
-			var o *Object
-			if o, err = d.protoPartial(s, value); err == nil {
-				each(o)
+			var raw *Raw
+			if raw, err = d.protoMessage(s, value); err == nil {
+				err = each(raw)
 			}
 		}
 		if err != nil {

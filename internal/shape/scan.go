@@ -8,8 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// keepNothing is the selection of the Metadata shape.
-var keepNothing = selection{}
+var keepNothing, keepMetadata = selection{}, selection{"metadata": nil}
 
 // members calls each for every member of the object that dec is at. each must
 // read the member's value, after which name is no longer good.
@@ -222,15 +221,9 @@ func (s *scratch) writeText(text []byte) {
 }
 
 // writeTypeMember adds apiVersion or kind to s.doc, if keep selects it.
-func (s *scratch) writeTypeMember(keep selection, name string, sent []byte, otherwise string) {
-	if _, ok := keep.member([]byte(name)); !ok {
-		return
-	}
-	if len(sent) == 0 {
-		sent = append(sent, otherwise...)
-	}
-	if len(sent) > 0 {
+func (s *scratch) writeTypeMember(keep selection, name string, text []byte) {
+	if _, ok := keep.member([]byte(name)); ok && len(text) > 0 {
 		s.writeName([]byte(name))
-		s.writeText(sent)
+		s.writeText(text)
 	}
 }

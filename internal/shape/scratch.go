@@ -53,6 +53,9 @@ type scratch struct {
 	apiVersion, kind, text, frame []byte
 
 	strings stringCache
+
+	// raw is the object last read.
+	raw Raw
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
@@ -63,7 +66,7 @@ func (s *scratch) release() {
 	if s.in.buffer != nil {
 		s.in.buffer.Reset(nil)
 	}
-	s.slice, s.labelSlice = bytes.Buffer{}, bytes.Buffer{}
+	s.slice, s.labelSlice, s.raw = bytes.Buffer{}, bytes.Buffer{}, Raw{}
 	s.labelDecoder.Reset(&s.labelSlice)
 	s.memory.Reset(&s.slice)
 	if max(s.in.largest, cap(s.doc), cap(s.frame)) <= maxPooled {

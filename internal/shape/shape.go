@@ -1,9 +1,9 @@
-// Package shape decodes objects from the wire straight into what a reader
-// sees of them: metadata only, a Go struct, or one field path.
+// Package shape decodes objects from the wire into what a reader sees of them:
+// metadata only, a Go struct, or one field path.
 //
-// JSON is read in one pass that picks out the object's identity and copies the
-// members that the shape names into a small document. Only that document is
-// decoded into Go values.
+// An object is first read only as far as its identity and labels, which gives a
+// [Raw]. For each shape that is wanted, a second pass copies the members that
+// the shape names into a small document. Only that is decoded into Go values.
 //
 // No other package may import github.com/go-json-experiment/json, which
 // promises no stable API.
@@ -12,6 +12,10 @@ package shape
 import (
 	"reflect"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/util/jsonpath"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
 )
@@ -58,27 +62,44 @@ func (s Shape) String() string {
 	return "metadata"
 }
 
-const (
-	mediaJSON     = "application/json"
-	mediaProtobuf = "application/vnd.kubernetes.protobuf"
+// OnlyMetadata reports whether the shape can be read from an object's metadata.
+func (s Shape) OnlyMetadata() bool { return s.plan().onlyMetadata }
 
-	partialKind     = "PartialObjectMetadata"
-	partialListKind = "PartialObjectMetadataList"
+// Native reports whether the shape is the Go type that Kubernetes itself has for
+// a kind, and so can be read from protobuf.
+func (s Shape) Native(kind schema.GroupVersionKind) bool {
+	// Programs add types of their own to the scheme, which have no protobuf.
+	return s.structType != nil && strings.HasPrefix(s.structType.PkgPath(), "k8s.io/api/") &&
+		scheme.Scheme.AllKnownTypes()[kind] == s.structType
+}
 
-	asPartial     = ";as=" + partialKind + ";g=meta.k8s.io;v=v1,"
-	asPartialList = ";as=" + partialListKind + ";g=meta.k8s.io;v=v1,"
-)
+// A plan is what decoding needs to know of a shape. It is immutable.
+type plan struct {
+	keep selection
+	// steps are those of a field path.
+	steps []jsonpath.Node
+	// hidesVersion says that a value may hold the resourceVersion where
+	// withoutVersion cannot find it.
+	hidesVersion bool
+	onlyMetadata bool
+}
 
-// Accept returns the Accept header of a request for the shape. A watch, with
-// or without initial events, is no list: each of its frames holds one object.
-func (s Shape) Accept(list bool) string {
+var metadataPlan = &plan{keep: keepNothing, onlyMetadata: true}
+
+func (s Shape) plan() *plan {
 	switch {
-	case s != Metadata:
-		return mediaJSON
-	case list:
-		return mediaProtobuf + asPartialList + mediaJSON + asPartialList + mediaJSON
+	case s.structType != nil:
+		return planOf(s.structType)
+	case s.path != "":
+		p, _ := compilePath(s.path) // Field has accepted it
+		return p
 	}
-	return mediaProtobuf + asPartial + mediaJSON + asPartial + mediaJSON
+	return metadataPlan
+}
+
+// inMetadata reports whether a top-level member is known from metadata alone.
+func inMetadata(member string) bool {
+	return member == "metadata" || member == "apiVersion" || member == "kind"
 }
 
 // typeName spares the reader of an error the fields of an unnamed struct.

@@ -36,23 +36,17 @@ func (s selection) reaches(path []string) bool {
 	return true
 }
 
-// A plan is what a decoder needs to know of a shape.
-type plan struct {
-	keep selection
-	// hidesVersion says that a value may hold the resourceVersion where
-	// withoutVersion cannot find it.
-	hidesVersion bool
-}
-
 // plans maps a struct type to its plan. The program's types bound its size.
 var plans sync.Map
 
-func planOf(t reflect.Type) plan {
+func planOf(t reflect.Type) *plan {
 	cached, _ := plans.Load(t)
-	p, ok := cached.(plan)
+	p, ok := cached.(*plan)
 	if !ok {
+		p = &plan{}
 		if t != unstructuredType {
-			p = plan{keep: selectionOf(t, nil), hidesVersion: hides(t, versionPath)}
+			p.keep, p.hidesVersion = selectionOf(t, nil), hides(t, versionPath)
+			p.onlyMetadata = p.keep != nil && !slices.ContainsFunc(jsonFields(t, nil), func(f reflect.StructField) bool { return !inMetadata(jsonName(f)) })
 		}
 		plans.Store(t, p)
 	}

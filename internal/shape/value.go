@@ -30,12 +30,15 @@ var likeAPIMachinery = json.JoinOptions(
 	})),
 )
 
-// fill sets o's Value or Err from the object that s has scanned.
-func (d *Decoder) fill(s *scratch, o *Object) {
-	s.writeTypeMember(d.keep, "apiVersion", s.apiVersion, d.apiVersion)
-	s.writeTypeMember(d.keep, "kind", s.kind, d.kind)
-	s.doc = append(s.doc, '}')
+// A projection turns objects of one kind into one shape.
+type projection struct {
+	*plan
+	shape Shape
+	kind  string
+}
 
+// fill sets o's Value or Err from the document in s.
+func (d projection) fill(s *scratch, o *Object) {
 	o.Value, o.Err = d.value(s, o)
 	if start, end := s.versionAt[0], s.versionAt[1]; d.hidesVersion && o.Err == nil && end > 0 {
 		s.doc = slices.Replace(s.doc, start, end, '"', '1', '"')
@@ -47,7 +50,7 @@ func (d *Decoder) fill(s *scratch, o *Object) {
 
 // value decodes s.doc. Its errors end up in conditions and on the debug page,
 // so they name fields and never quote values.
-func (d *Decoder) value(s *scratch, o *Object) (any, error) {
+func (d projection) value(s *scratch, o *Object) (any, error) {
 	if tooDeep(s.doc) {
 		return nil, failure.New(failure.Misfit, "%s %q does not fit %s: it is nested more than %d deep", d.kind, o.key(), d.shape, maxDepth)
 	}
@@ -71,7 +74,7 @@ func (d *Decoder) value(s *scratch, o *Object) (any, error) {
 	return value, nil
 }
 
-func (d *Decoder) match(root any, size int, o *Object) (any, error) {
+func (d projection) match(root any, size int, o *Object) (any, error) {
 	// A path that visits no value twice needs a fraction of this.
 	m := matcher{budget: 4*size + 4*maxPathLength}
 	matches := m.match(d.steps, root)

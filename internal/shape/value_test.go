@@ -142,7 +142,7 @@ func TestObjectsShareNothingWithTheirInput(t *testing.T) {
 	text := widget("1", `"spec":{"size":"big"}`)
 	for _, s := range append(everyHome(), Metadata) {
 		data := []byte(text)
-		got := must(NewDecoder(s, widgetKind).Object(data))
+		got := must(objectAs(s, data))
 		if string(data) != text {
 			t.Fatalf("%v: the input was changed to %s", s, data)
 		}
@@ -207,7 +207,7 @@ func TestOnlyUnusableMetadataFailsDecoding(t *testing.T) {
 		`{"metadata":{"name":"w","labels":{"a":1}}}`, `{"metadata":{"name":"w"}`, `{"metadata":{"name":"w"}}{}`, `{"metadata":{"name":"w"},"a":tru}`,
 	} {
 		for _, s := range []Shape{Metadata, structOf[duckv1.KResource](), must(Field(".a"))} {
-			if o, err := NewDecoder(s, widgetKind).Object([]byte(text)); !errors.Is(err, ErrGarbled) {
+			if o, err := objectAs(s, []byte(text)); !errors.Is(err, ErrGarbled) {
 				t.Errorf("%v: Object(%s) = %v, %v", s, text, o, err)
 			}
 		}

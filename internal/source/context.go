@@ -43,3 +43,16 @@ func From(ctx context.Context) (*Handle, error) {
 	}
 	return provide(ctx)
 }
+
+type tenantKey struct{}
+
+// WithTenant returns a context whose live reads take the tenant's turn.
+func WithTenant(ctx context.Context, tenant string) context.Context {
+	return context.WithValue(ctx, tenantKey{}, tenant)
+}
+
+// Tenant returns the tenant of ctx, or "".
+func Tenant(ctx context.Context) string {
+	tenant, _ := ctx.Value(tenantKey{}).(string)
+	return tenant
+}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/duckwatch/duckwatch/internal/shape"
@@ -35,10 +36,19 @@ type Query struct {
 	NamespacedOnly bool
 }
 
+// Verb returns the one that a live read of the query needs.
+func (q Query) Verb() string {
+	if q.Name == "" {
+		return "list"
+	}
+	return "get"
+}
+
 // A Source serves queries. Its errors are bare *failure.Error values.
 type Source interface {
-	// Subscribe never waits and never calls back before it returns. What goes
-	// wrong is a state of the subscription.
+	// Subscribe never waits for the server, and never calls back itself, though a
+	// wake may come from elsewhere before it returns. What goes wrong is a state of
+	// the subscription.
 	Subscribe(Query, Subscriber) Subscription
 	// Subscribers returns who follows the object in the Metadata shape, in
 	// whatever state their subscriptions are. One may be listed twice.
@@ -78,6 +88,13 @@ type Subscription interface {
 // Wake must not block, and may be called concurrently.
 type Subscriber interface {
 	Wake(Subscription, Change)
+}
+
+// An Observer is a Subscriber that stands for a reconciled object. Its namespace
+// is the tenant whose turn the requests for its subscriptions take.
+type Observer interface {
+	Subscriber
+	Observer() types.NamespacedName
 }
 
 // A Change is why a subscriber is woken.

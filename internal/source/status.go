@@ -7,7 +7,8 @@ type WatchStatus struct {
 	// Kind is written as Kind.group, and Version is the one watched.
 	Kind    string `json:"kind"`
 	Version string `json:"version,omitempty"`
-	Shape   string `json:"shape"`
+	// Shape is what the watch carries: "whole" objects or "metadata".
+	Shape string `json:"shape"`
 	// Scope is "name", "namespace" or "cluster". It is empty for a kind that
 	// cannot be watched at all, such as an unknown one.
 	Scope     string `json:"scope,omitempty"`
@@ -24,7 +25,8 @@ type WatchStatus struct {
 	// LastError outlasts the failure that it describes. For a forbidden watch
 	// it names the rights to grant.
 	LastError string `json:"lastError,omitempty"`
-	// Objects counts what is cached, and Dependents the references answered.
+	// Objects counts the cached objects that the watch keeps current, and
+	// Dependents the references that it answers for.
 	Objects    int `json:"objects"`
 	Dependents int `json:"dependents"`
 }
@@ -34,3 +36,11 @@ const (
 	StateLive         = "Live"
 	StateReconnecting = "Reconnecting"
 )
+
+// ShapeOf returns the Shape of a watch that carries only metadata, or not.
+func ShapeOf(onlyMetadata bool) string {
+	if onlyMetadata {
+		return "metadata"
+	}
+	return "whole"
+}

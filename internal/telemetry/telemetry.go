@@ -28,6 +28,7 @@ type Metrics struct {
 type Gauges struct {
 	Watches    []source.WatchStatus
 	References int
+	Objects    int
 	// Staleness is how long the longest-interrupted cache has had no watch.
 	Staleness time.Duration
 }
@@ -69,19 +70,18 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 	m.registration, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		now := read()
 		type class struct{ state, scope string }
-		counts, cached := map[class]int64{}, 0
+		counts := map[class]int64{}
 		for _, w := range now.Watches {
 			c := class{w.State, w.Scope}
 			if c.scope == "" {
 				c.scope = "none"
 			}
 			counts[c]++
-			cached += w.Objects
 		}
 		for c, n := range counts {
 			o.ObserveInt64(watches, n, metric.WithAttributes(attribute.String("state", c.state), attribute.String("scope", c.scope)))
 		}
-		o.ObserveInt64(objects, int64(cached))
+		o.ObserveInt64(objects, int64(now.Objects))
 		o.ObserveInt64(references, int64(now.References))
 		o.ObserveFloat64(staleness, now.Staleness.Seconds())
 		for value, c := range counters {

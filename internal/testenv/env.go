@@ -229,6 +229,25 @@ func (e *Env) RestartAPIServer(t TB) {
 	e.StartAPIServer(t)
 }
 
+// BackUpEtcd copies etcd's data, and returns the function that puts the copy back as
+// restoring a snapshot would. Each stops the control plane and starts it again.
+func (e *Env) BackUpEtcd(t TB) (restore func()) {
+	t.Helper()
+	data, backup := e.plane.Etcd.DataDir, e.sandbox.path(e.Name("backup"))
+	replace := func(to, from string) {
+		e.StopAPIServer(t)
+		pid, err := e.sandbox.pid(etcd)
+		must(t, "reading etcd's pid", err)
+		must(t, "stopping etcd", e.plane.Etcd.Stop())
+		e.sandbox.forget(pid)
+		must(t, "copying etcd's data", errors.Join(os.RemoveAll(to), os.CopyFS(to, os.DirFS(from))))
+		must(t, "restarting etcd", poll(Timeout, e.plane.Etcd.Start))
+		e.StartAPIServer(t)
+	}
+	replace(backup, data)
+	return func() { replace(data, backup) }
+}
+
 func tail(path string, count int) string {
 	text, err := os.ReadFile(path)
 	if err != nil {

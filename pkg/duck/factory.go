@@ -1,6 +1,7 @@
 package duck
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -9,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/flowcontrol"
 	"knative.dev/pkg/logging"
 
 	"github.com/duckwatch/duckwatch/internal/engine"
@@ -22,8 +24,9 @@ type InformerFactory source.Handle
 
 // NewInformerFactory returns a factory that makes no request until something is
 // read, and stops with ctx. It logs to the logger of ctx, and reports metrics to
-// OpenTelemetry's global provider. It paces its own requests, and ignores the
-// config's QPS and Timeout.
+// OpenTelemetry's global provider. It paces its requests by how fast the server
+// answers. Live reads also keep to the config's RateLimiter or QPS, if it sets
+// one. The config's Timeout is ignored.
 func NewInformerFactory(ctx context.Context, config *rest.Config, opts ...Option) (*InformerFactory, error) {
 	if config == nil {
 		return nil, errors.New("duck.NewInformerFactory: the REST config is nil")
@@ -33,6 +36,9 @@ func NewInformerFactory(ctx context.Context, config *rest.Config, opts ...Option
 		return nil, err
 	}
 	settings.Logger, settings.Meters = logging.FromContext(ctx), otel.GetMeterProvider()
+	if settings.LiveRate = config.RateLimiter; settings.LiveRate == nil && config.QPS > 0 {
+		settings.LiveRate = flowcontrol.NewTokenBucketRateLimiter(config.QPS, cmp.Or(max(config.Burst, 0), rest.DefaultBurst))
+	}
 	client, err := kubeapi.New(config, settings.StallTimeout)
 	if err != nil {
 		return nil, err
@@ -49,8 +55,9 @@ func (f *InformerFactory) source() source.Source { return (*source.Handle)(f).So
 
 // RESTMapping returns the resource and scope of a kind, for writing to it with
 // the dynamic client. An empty version means the preferred one. It waits for
-// discovery only if the kind is not known yet, and fails with ErrUnknownKind or
-// ErrUnavailable.
+// discovery only if the kind is not known yet, or what is known is older than
+// WithAccessRecheck. It fails with ErrUnknownKind or ErrUnavailable, and with
+// ErrForbidden if the server rejects the credentials.
 func (f *InformerFactory) RESTMapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
 	return f.source().RESTMapping(ctx, kind)
 }
@@ -78,8 +85,9 @@ func (f *InformerFactory) RegisterInformer(kind schema.GroupVersionKind, namespa
 
 // A WatchStatus describes one watch: its Kind, Version, Shape, Scope,
 // Namespace, Name and Selector; whether it is a Registered informer; its State,
-// Since when, and LastError; and its numbers of Objects and Dependents. It
-// holds no object contents.
+// Since when, and LastError; and its numbers of Objects and Dependents. Shape is
+// what the watch carries, "whole" or "metadata", since all shapes of a kind share
+// its watches. It holds no object contents.
 type WatchStatus = source.WatchStatus
 
 // Watches describes every watch, and every kind that is wanted but cannot be

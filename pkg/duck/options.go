@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/duckwatch/duckwatch/internal/engine"
+	"github.com/duckwatch/duckwatch/internal/plan"
 )
 
 // An Option configures an [InformerFactory].
@@ -13,8 +14,8 @@ type Option func(*options)
 
 type options struct{ engine.Config }
 
-// WithIdleGrace sets how long a watch outlives its last dependent. The default
-// is 30 seconds.
+// WithIdleGrace sets how long a cached object, and the watch that keeps it
+// current, outlive their last reference. The default is 30 seconds.
 func WithIdleGrace(d time.Duration) Option {
 	return func(o *options) { o.IdleGrace = d }
 }
@@ -33,9 +34,9 @@ func WithStalenessBound(d time.Duration) Option {
 	return func(o *options) { o.StalenessBound = d }
 }
 
-// WithStallTimeout sets how long the server may stay silent while a watch
-// connects or streams its initial state. A GET or LIST may take three times as
-// long. The default is 10 seconds.
+// WithStallTimeout sets how long the server may stay silent while it streams a
+// watch's initial state. It may take three times as long to begin its answer to a
+// request for objects, which it may have queued. The default is 10 seconds.
 func WithStallTimeout(d time.Duration) Option {
 	return func(o *options) { o.StallTimeout = d }
 }
@@ -45,15 +46,15 @@ type Scope int
 
 // The scopes, narrowest first.
 const (
-	ScopeName      = Scope(engine.RungName)
-	ScopeNamespace = Scope(engine.RungNamespace)
-	ScopeCluster   = Scope(engine.RungCluster)
+	ScopeName      = Scope(plan.Name)
+	ScopeNamespace = Scope(plan.Namespace)
+	ScopeCluster   = Scope(plan.Cluster)
 )
 
 // WithWidestScope keeps demand from widening watches past a scope. A selector
 // still gets the scope that it names. The default is ScopeCluster.
 func WithWidestScope(s Scope) Option {
-	return func(o *options) { o.WidestRung = engine.Rung(s) }
+	return func(o *options) { o.Widest = plan.Width(s) }
 }
 
 // WithKindLimit sets how many kinds may be watched at once. A reference to one
@@ -76,7 +77,7 @@ func configOf(opts []Option) (engine.Config, error) {
 		AccessRecheck:  time.Minute,
 		StalenessBound: 2 * time.Minute,
 		StallTimeout:   10 * time.Second,
-		WidestRung:     engine.RungCluster,
+		Widest:         plan.Cluster,
 		KindLimit:      500,
 		WatchLimit:     5000,
 	}}
@@ -93,8 +94,8 @@ func configOf(opts []Option) (engine.Config, error) {
 	if o.IdleGrace < 0 {
 		errs = append(errs, fmt.Errorf("duck.WithIdleGrace: %v is negative", o.IdleGrace))
 	}
-	if o.WidestRung < engine.RungName || o.WidestRung > engine.RungCluster {
-		errs = append(errs, fmt.Errorf("duck.WithWidestScope: %d is not a scope", o.WidestRung))
+	if o.Widest < plan.Name || o.Widest > plan.Cluster {
+		errs = append(errs, fmt.Errorf("duck.WithWidestScope: %d is not a scope", o.Widest))
 	}
 	return o.Config, errors.Join(errs...)
 }

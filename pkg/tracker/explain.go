@@ -95,7 +95,7 @@ func (t *Tracker) Explain(key types.NamespacedName) (Explanation, bool) {
 func (t *Tracker) inspect(key types.NamespacedName) (subscriptions []source.Subscription, wakes []record, found bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	o := t.observers[key.Namespace][key.Name]
+	o := t.find(key)
 	if o == nil {
 		return nil, nil, false
 	}

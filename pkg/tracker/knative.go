@@ -59,7 +59,7 @@ func (t *Tracker) GetObservers(obj any) []types.NamespacedName {
 	subscriptions, _ := t.tracking(obj)
 	var keys []types.NamespacedName
 	for _, s := range subscriptions {
-		keys = append(keys, t.own(s).key)
+		keys = append(keys, t.own(s).Observer())
 	}
 	slices.SortFunc(keys, compareKeys)
 	return slices.Compact(keys)
@@ -103,6 +103,8 @@ type leases struct {
 	tick  time.Duration
 	now   uint32
 	timer *time.Timer
+	// remaining says that a lease has been seen or begun since the last tick began.
+	remaining bool
 }
 
 func (l *leases) stop() {
@@ -117,20 +119,29 @@ func (t *Tracker) lease(key types.NamespacedName, q source.Query) (subscription 
 		return nil, false, t.sourceErr
 	}
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.stopped {
-		return nil, false, nil // a controller that drains its queue must not see failures
-	}
-	o := t.observer(key)
-	d := o.find(q)
-	if d == nil {
+	defer t.unlockAndCancel()
+	var d *dependency
+	for d == nil {
+		if t.stopped {
+			return nil, false, nil // a controller that drains its queue must not see failures
+		}
+		o := t.observer(key)
+		if d = o.find(q); d != nil {
+			break
+		}
 		if int(o.size) >= t.referenceLimit {
 			o.prune(func(*dependency) {})
 			return nil, false, t.overLimit(key)
 		}
-		d = o.add(q)
+		// An observer that holds nothing yet may be removed while it subscribes.
+		if subscription = o.subscribe(q); o.forgotten {
+			o.release(subscription)
+		} else {
+			d = o.add(q, subscription)
+		}
 	}
 	begun, d.leasedUntil = d.leasedUntil == 0, t.leases.now+ticksPerLease+1
+	t.leases.remaining = true
 	if t.leases.timer == nil {
 		t.leases.timer = time.AfterFunc(t.leases.tick, t.expireLeases)
 	}
@@ -139,18 +150,18 @@ func (t *Tracker) lease(key types.NamespacedName, q source.Query) (subscription 
 
 func (t *Tracker) expireLeases() {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlockAndCancel()
 	t.leases.now++
-	remaining := false
+	t.leases.remaining = false
 	for o := range t.all {
 		o.prune(func(d *dependency) {
 			if d.leasedUntil <= t.leases.now {
 				d.leasedUntil = 0
 			}
-			remaining = remaining || d.leasedUntil != 0
+			t.leases.remaining = t.leases.remaining || d.leasedUntil != 0
 		})
 	}
-	if remaining {
+	if t.leases.remaining {
 		t.leases.timer.Reset(t.leases.tick)
 	} else {
 		t.leases.timer = nil

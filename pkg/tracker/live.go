@@ -37,7 +37,8 @@ func fetch[T any](ctx context.Context, ref reference, want arity) ([]*T, error) 
 	}
 	rules, observer := &options{}, types.NamespacedName{}
 	if p := passOf(ctx); p != nil {
-		rules, observer = &p.observer.tracker.options, p.observer.key
+		rules, observer = &p.observer.tracker.options, p.observer.Observer()
+		ctx = source.WithTenant(ctx, observer.Namespace)
 	}
 	q, err := rules.admit(observer, ref, want)
 	if err != nil {

@@ -13,11 +13,11 @@ import (
 const indexAbove = 8
 
 // An observer is one reconciled object. Most have a reference or two, and there
-// may be very many, so it is kept small. All fields
-// but tracker and key are guarded by the tracker's mutex.
+// may be very many, so it is kept small. All fields but tenant and name are
+// guarded by the tracker's mutex.
 type observer struct {
-	tracker *Tracker
-	key     types.NamespacedName
+	*tenant
+	name string
 
 	first *dependency
 	// wakes lists those since the last pass began.
@@ -41,8 +41,12 @@ type dependency struct {
 	reading, kept, retained bool
 }
 
-// Observer returns the key. The fake factory reports it to tests.
-func (o *observer) Observer() types.NamespacedName { return o.key }
+var _ source.Observer = (*observer)(nil)
+
+// Observer returns the key.
+func (o *observer) Observer() types.NamespacedName {
+	return types.NamespacedName{Namespace: o.namespace, Name: o.name}
+}
 
 // Wake records the cause and enqueues the observer.
 func (o *observer) Wake(subscription source.Subscription, change source.Change) {
@@ -57,13 +61,13 @@ func (o *observer) wake(w wake) {
 	t := o.tracker
 	w.unixNano = time.Now().UnixNano()
 	t.mu.Lock()
-	wanted := !o.forgotten
+	wanted := !o.forgotten && !t.endWait(w.subscription)
 	if wanted {
 		o.wakes = w.push(o.wakes)
 	}
 	t.mu.Unlock()
 	if wanted {
-		t.wake(o.key)
+		t.wake(o.Observer())
 	}
 }
 
@@ -87,8 +91,26 @@ func (o *observer) find(q source.Query) *dependency {
 	return nil
 }
 
-func (o *observer) add(q source.Query) *dependency {
-	added := &dependency{subscription: o.tracker.source.Subscribe(q, o), next: o.first}
+// subscribe returns a new subscription, for add or release to take. mu is held, but
+// is let go of meanwhile.
+func (o *observer) subscribe(q source.Query) source.Subscription {
+	o.tracker.unlockAndCancel()
+	defer o.tracker.mu.Lock()
+	return o.tracker.source.Subscribe(q, o)
+}
+
+func (o *observer) release(subscription source.Subscription) {
+	o.tracker.released = append(o.tracker.released, subscription)
+}
+
+// add makes a new subscription a dependency, unless another goroutine has made one
+// for the same query meanwhile.
+func (o *observer) add(q source.Query, subscription source.Subscription) *dependency {
+	if d := o.find(q); d != nil {
+		o.release(subscription)
+		return d
+	}
+	added := &dependency{subscription: subscription, next: o.first}
 	o.first = added
 	o.size++
 	if index := o.index(); index != nil {
@@ -119,7 +141,7 @@ func (o *observer) prune(update func(*dependency)) {
 		if index != nil {
 			delete(index, d.subscription.Query())
 		}
-		d.subscription.Cancel()
+		o.release(d.subscription)
 	}
 	if index != nil && o.size <= indexAbove {
 		delete(o.tracker.indexes, o)

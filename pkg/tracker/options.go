@@ -1,6 +1,8 @@
 package tracker
 
 import (
+	"time"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -17,6 +19,7 @@ type options struct {
 	policies         []func(Request) error
 	ownNamespaceOnly bool
 	referenceLimit   int
+	wait             time.Duration
 }
 
 // A Request is a valid reference that an observer is about to follow.
@@ -53,6 +56,15 @@ func WithOwnNamespaceOnly() Option {
 // default is 10,000.
 func WithReferenceLimit(n int) Option {
 	return func(o *options) { o.referenceLimit = n }
+}
+
+// WithWait has [Get], [List] and [Field] wait up to d for an answer that they would
+// otherwise report as duck.ErrPending, so that an object takes one pass after a
+// start however long its chain of references is. A read never waits on any other
+// error, nor past the end of its context, nor twice in a pass for one reference.
+// It holds its worker meanwhile. By default reads do not wait.
+func WithWait(d time.Duration) Option {
+	return func(o *options) { o.wait = d }
 }
 
 // admit validates a reference and puts it to the policies.

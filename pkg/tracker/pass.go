@@ -6,6 +6,7 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -67,7 +68,7 @@ func (t *Tracker) begin(ctx context.Context, key types.NamespacedName) *pass {
 func (p *pass) end(complete bool) {
 	o := p.observer
 	o.tracker.mu.Lock()
-	defer o.tracker.mu.Unlock()
+	defer o.tracker.unlockAndCancel()
 	p.over = true
 	o.unsettled = o.unsettled || !complete
 	if o.passes--; o.passes > 0 {
@@ -93,7 +94,7 @@ func (p *pass) depend(q source.Query) (source.Subscription, error) {
 		return nil, t.sourceErr
 	}
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlockAndCancel()
 	if p.over {
 		return nil, errNoPass
 	}
@@ -102,12 +103,23 @@ func (p *pass) depend(q source.Query) (source.Subscription, error) {
 		return d.subscription, nil
 	}
 	if p.reads >= t.referenceLimit {
-		return nil, t.overLimit(o.key)
-	}
-	if d == nil {
-		d = o.add(q)
+		return nil, t.overLimit(o.Observer())
 	}
 	p.reads++
+	if d == nil {
+		subscription := o.subscribe(q)
+		if p.over {
+			o.release(subscription)
+			return nil, errNoPass
+		}
+		if d = o.add(q, subscription); d.reading {
+			p.reads--
+			return d.subscription, nil
+		}
+	}
 	d.reading = true
+	if t.wait > 0 && q.Shape != shape.Metadata { // Track has no answer to wait for
+		t.beginWait(d.subscription)
+	}
 	return d.subscription, nil
 }

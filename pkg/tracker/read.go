@@ -70,11 +70,7 @@ func List[T any](ctx context.Context, ref Reference) ([]*T, error) {
 	if err != nil {
 		return nil, failure.Tracked(err)
 	}
-	subscription, err := subscribe(ctx, referenceOf(ref), many, s)
-	if err != nil {
-		return nil, failure.Tracked(err)
-	}
-	objects, err := subscription.List()
+	objects, err := look(ctx, referenceOf(ref), many, s, source.Subscription.List)
 	if err != nil {
 		return nil, failure.Tracked(err)
 	}
@@ -87,7 +83,7 @@ func subscribe(ctx context.Context, ref reference, want arity, s shape.Shape) (s
 	if p == nil {
 		return nil, errNoPass
 	}
-	q, err := p.observer.tracker.admit(p.observer.key, ref, want)
+	q, err := p.observer.tracker.admit(p.observer.Observer(), ref, want)
 	if err != nil {
 		return nil, err
 	}
@@ -97,12 +93,20 @@ func subscribe(ctx context.Context, ref reference, want arity, s shape.Shape) (s
 	return p.depend(q)
 }
 
-func read(ctx context.Context, ref reference, s shape.Shape) (any, error) {
-	subscription, err := subscribe(ctx, ref, one, s)
+// look subscribes and reads, and waits first if the tracker is to.
+func look[T any](ctx context.Context, ref reference, want arity, s shape.Shape, read func(source.Subscription) (T, error)) (result T, err error) {
+	subscription, err := subscribe(ctx, ref, want, s)
 	if err != nil {
-		return nil, failure.Tracked(err)
+		return result, err
 	}
-	object, err := subscription.Get("", "")
+	if t := passOf(ctx).observer.tracker; t.wait > 0 {
+		t.awaitAnswer(ctx, subscription)
+	}
+	return read(subscription)
+}
+
+func read(ctx context.Context, ref reference, s shape.Shape) (any, error) {
+	object, err := look(ctx, ref, one, s, func(s source.Subscription) (*shape.Object, error) { return s.Get("", "") })
 	if err != nil {
 		return nil, failure.Tracked(err)
 	}

@@ -27,15 +27,36 @@ type Tracker struct {
 	// values holds the factory, for the contexts of passes.
 	values context.Context // only its values are used
 
-	// mu guards the observers and all that they hold. The source may be called
-	// under it, since the source never calls back under a lock of its own.
+	// mu guards the observers and all that they hold. The source is never called
+	// under it, so a slow cache cannot hold up the reads of another.
 	mu sync.Mutex
-	// observers is by namespace and then name, which takes less room than by key.
-	observers map[string]map[string]*observer
-	indexes   map[*observer]map[source.Query]*dependency
-	history   history
-	leases    leases
-	stopped   bool
+	// tenants holds the observers by namespace, which takes less room than by key.
+	tenants map[string]*tenant
+	indexes map[*observer]map[source.Query]*dependency
+	// waits holds the reads that are waiting, under WithWait.
+	waits   map[source.Subscription]chan struct{}
+	history history
+	leases  leases
+	stopped bool
+	// released are the subscriptions for unlockAndCancel to cancel.
+	released []source.Subscription
+}
+
+// A tenant holds the observers of one namespace, by name.
+type tenant struct {
+	tracker   *Tracker
+	namespace string
+	observers map[string]*observer
+}
+
+// unlockAndCancel unlocks mu, and then cancels what was released under it.
+func (t *Tracker) unlockAndCancel() {
+	released := t.released
+	t.released = nil
+	t.mu.Unlock()
+	for _, s := range released {
+		s.Cancel()
+	}
 }
 
 // New returns a tracker on the informer factory of ctx; without one, every read
@@ -43,13 +64,14 @@ type Tracker struct {
 // and with no lock held. When ctx ends it forgets all observers.
 func New(ctx context.Context, wake func(types.NamespacedName), opts ...Option) *Tracker {
 	t := &Tracker{
-		options:   options{referenceLimit: defaultReferenceLimit},
-		wake:      wake,
-		logger:    logging.FromContext(ctx),
-		values:    context.Background(),
-		observers: map[string]map[string]*observer{},
-		indexes:   map[*observer]map[source.Query]*dependency{},
-		leases:    leases{tick: max(controller.GetTrackerLease(ctx)/ticksPerLease, time.Millisecond)},
+		options: options{referenceLimit: defaultReferenceLimit},
+		wake:    wake,
+		logger:  logging.FromContext(ctx),
+		values:  context.Background(),
+		tenants: map[string]*tenant{},
+		waits:   map[source.Subscription]chan struct{}{},
+		indexes: map[*observer]map[source.Query]*dependency{},
+		leases:  leases{tick: max(controller.GetTrackerLease(ctx)/ticksPerLease, time.Millisecond)},
 	}
 	for _, opt := range opts {
 		opt(&t.options)
@@ -64,7 +86,7 @@ func New(ctx context.Context, wake func(types.NamespacedName), opts ...Option) *
 
 func (t *Tracker) stop() {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlockAndCancel()
 	t.stopped = true
 	t.leases.stop()
 	for o := range t.all {
@@ -76,44 +98,60 @@ func (t *Tracker) stop() {
 // running, what that pass goes on to read is released when it ends.
 func (t *Tracker) Forget(key types.NamespacedName) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	if o := t.observers[key.Namespace][key.Name]; o != nil {
+	defer t.unlockAndCancel()
+	if o := t.find(key); o != nil {
 		o.forget()
 	}
 }
 
 func (t *Tracker) keys() []types.NamespacedName {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlockAndCancel()
 	var keys []types.NamespacedName
 	for o := range t.all {
-		keys = append(keys, o.key)
+		keys = append(keys, o.Observer())
 	}
 	return keys
 }
 
-// all yields the observers. mu is held.
+// observersPerLock bounds how many observers are gone through while reads wait.
+const observersPerLock = 256
+
+// all yields the observers. mu is held, but is let go of now and then.
 func (t *Tracker) all(yield func(*observer) bool) {
-	for _, names := range t.observers {
-		for _, o := range names {
+	n := 0
+	for _, tenant := range t.tenants {
+		for _, o := range tenant.observers {
 			if !yield(o) {
 				return
+			}
+			if n++; n%observersPerLock == 0 {
+				t.unlockAndCancel()
+				t.mu.Lock()
 			}
 		}
 	}
 }
 
+// find returns the observer for key, or nil. mu is held.
+func (t *Tracker) find(key types.NamespacedName) *observer {
+	if tenant := t.tenants[key.Namespace]; tenant != nil {
+		return tenant.observers[key.Name]
+	}
+	return nil
+}
+
 // observer returns the observer for key, new if need be. mu is held.
 func (t *Tracker) observer(key types.NamespacedName) *observer {
-	if o := t.observers[key.Namespace][key.Name]; o != nil {
+	if o := t.find(key); o != nil {
 		return o
 	}
-	o := &observer{tracker: t, key: key, forgotten: t.stopped}
+	o := &observer{tenant: t.tenants[key.Namespace], name: key.Name, forgotten: t.stopped}
+	if o.tenant == nil {
+		o.tenant = &tenant{tracker: t, namespace: key.Namespace, observers: map[string]*observer{}}
+	}
 	if !o.forgotten {
-		if t.observers[key.Namespace] == nil {
-			t.observers[key.Namespace] = map[string]*observer{}
-		}
-		t.observers[key.Namespace][key.Name] = o
+		t.tenants[key.Namespace], o.observers[key.Name] = o.tenant, o
 	}
 	return o
 }
@@ -124,8 +162,7 @@ func (t *Tracker) remove(o *observer) {
 		return
 	}
 	o.forgotten = true
-	names := t.observers[o.key.Namespace]
-	if delete(names, o.key.Name); len(names) == 0 {
-		delete(t.observers, o.key.Namespace)
+	if delete(o.observers, o.name); len(o.observers) == 0 {
+		delete(t.tenants, o.namespace)
 	}
 }

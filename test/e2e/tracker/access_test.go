@@ -135,8 +135,9 @@ func TestRevokedAccessDropsTheCacheAndANewGrantBringsFreshData(t *testing.T) {
 	tracking := r.follow("metadata", w, "a", "1")
 
 	// Re-checks that succeed neither wake anybody nor fetch the state again.
-	r.requested(2*len(shapes), proxy.Resuming)
-	check(t, equal("initial syncs", len(r.proxy.Requests(proxy.Streaming)), len(shapes)))
+	r.proxy.ClearLog()
+	r.requested(2*watchesOfAName, proxy.Resuming)
+	check(t, equal("initial syncs", len(r.proxy.Requests(proxy.Streaming)), 0))
 	for _, o := range append(readers, tracking) {
 		o.wokenSinceMark(0)
 	}

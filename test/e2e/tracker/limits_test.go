@@ -63,15 +63,17 @@ func TestWaitingCostsUnderARequestASecondAndNoPasses(t *testing.T) {
 	}
 }
 
-func TestWatchStartsArePaced(t *testing.T) {
+func TestRequestsInFlightAreBounded(t *testing.T) {
 	t.Parallel()
-	const watches, perSecond, burst = 300, 50, 50
+	// A request that has had no answer for a second no longer counts.
+	const watches, perSecond = 100, 24
 	w, r := newWidgets(t), newRig(t, env.Config(), duck.WithWidestScope(duck.ScopeName))
+	r.proxy.Inject(proxy.Watch, proxy.Hang())
 	began := time.Now()
-	allFail(r.spread(w, watches), "NotFound")
-	for i, request := range r.proxy.Requests(proxy.Watch) {
-		if after := request.Time.Sub(began); float64(i) > burst+perSecond*after.Seconds() {
-			t.Fatalf("watch %d started after %v, ahead of %d at once and %d a second", i, after, burst, perSecond)
+	r.spread(w, watches)
+	for i, request := range r.requested(watches, proxy.Watch)[:watches] {
+		if after := request.Time.Sub(began); i >= perSecond*(1+int(after.Seconds())) {
+			t.Fatalf("watch %d started after %v, with more than %d in flight", i, after, perSecond)
 		}
 	}
 }

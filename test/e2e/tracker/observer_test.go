@@ -239,6 +239,10 @@ var shapes = map[string]func(widgets, string) read{
 	"field":    func(w widgets, name string) read { return field(w.ref(name), ".spec.value") },
 }
 
+// watchesOfAName is how many watches all of shapes take: one of whole objects, and
+// one of metadata.
+const watchesOfAName = 2
+
 // tracks waits until the observer's one reference is in a state. For Track it
 // is the only way to tell.
 func (o *observer) tracks(state string) *observer {

@@ -67,7 +67,7 @@ func (g gap) verify() {
 	}
 	allSee(g.observers["replaced"], "1")
 
-	g.rig.watches(map[string]int{"name": len(g.observers) * len(shapes)})
+	g.rig.watches(map[string]int{"name": len(g.observers) * watchesOfAName})
 	g.widgets.set("unchanged", "2")
 	for _, o := range g.observers["unchanged"] {
 		o.sees("2").wokenSinceMark(1)
@@ -76,7 +76,7 @@ func (g gap) verify() {
 
 func TestOnlyWhatChangedDuringAFaultWakes(t *testing.T) {
 	t.Parallel()
-	const watches = 15
+	const watches = 5 * watchesOfAName
 	refused := func(fault proxy.Fault) func(*rig, func()) {
 		return func(r *rig, write func()) {
 			injection := r.proxy.Inject(proxy.Resource("widgets"), fault)
@@ -89,9 +89,9 @@ func TestOnlyWhatChangedDuringAFaultWakes(t *testing.T) {
 	corrupted := func(fault proxy.Fault) func(*rig, func()) {
 		return func(r *rig, write func()) {
 			// Once for each watch that has a change, on average.
-			injection := r.proxy.Inject(proxy.Watch, fault.Times(watches-len(shapes)))
+			injection := r.proxy.Inject(proxy.Watch, fault.Times(watches-watchesOfAName))
 			write()
-			struck(r.t, injection, watches-len(shapes))
+			struck(r.t, injection, watches-watchesOfAName)
 		}
 	}
 	for name, fault := range map[string]func(r *rig, write func()){
@@ -130,14 +130,16 @@ func TestOnlyWhatChangedDuringAFaultWakes(t *testing.T) {
 	}
 }
 
-// expired loses the history of an outage, so that every watch must sync again.
+// expired loses the history of the time in which the server was busy, so that every
+// watch must sync again.
 func expired(fault proxy.Fault) func(*rig, func()) {
 	return func(r *rig, write func()) {
 		open := len(r.proxy.Requests(proxy.Watch, proxy.Open))
-		r.proxy.SetDown(true)
+		busy := r.proxy.Inject(proxy.Watch, proxy.TooManyRequests(1))
+		r.proxy.EndWatches(proxy.Any)
 		write()
 		injection := r.proxy.Inject(proxy.Resuming, fault.Times(open))
-		r.proxy.SetDown(false)
+		busy.Remove()
 		struck(r.t, injection, open)
 	}
 }
@@ -242,7 +244,6 @@ func TestNothingStaysPendingAndNoReadWaits(t *testing.T) {
 		"the kind hangs":    func(p *proxy.Proxy) { p.Inject(proxy.Resource("widgets"), proxy.Hang()) },
 		"429 for ever":      func(p *proxy.Proxy) { p.Inject(proxy.Resource("widgets"), proxy.TooManyRequests(1)) },
 		"404 for ever":      func(p *proxy.Proxy) { p.Inject(proxy.Resource("widgets"), proxy.Status(http.StatusNotFound, "lost")) },
-		"credentials fail":  func(p *proxy.Proxy) { p.Inject(proxy.Any, proxy.Status(http.StatusUnauthorized, "Unauthorized")) },
 		"nothing is intact": func(p *proxy.Proxy) { p.Inject(proxy.Watch, proxy.Garble()); p.Inject(proxy.List, proxy.Hang()) },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -38,7 +38,7 @@ func (t chaosTarget) reader() read {
 	return shapes[t.how](w, t.name)
 }
 
-// targets are mostly few. Some are enough to move the ladder a rung or two.
+// targets are mostly few. Some are enough to widen a watch once or twice.
 func (c *chaos) targets() (targets []chaosTarget) {
 	base := chaosTarget{kind: pick(c, c.kinds), namespace: pick(c, c.namespaces), how: pick(c, []string{"metadata", "struct"})}
 	switch c.rand.IntN(20) {

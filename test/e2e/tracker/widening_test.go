@@ -9,7 +9,7 @@ import (
 	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 
-// Enough demand to move up a rung.
+// Enough demand to widen a watch.
 const (
 	manyNames      = 20
 	manyNamespaces = 70
@@ -35,7 +35,7 @@ func forgetAll(observers []*observer) {
 
 func clusterWide(r proxy.Request) bool { return r.Resource == "widgets" && r.Namespace == "" }
 
-func TestTheLadderMovesUpAndDownWithNoLostOrNeedlessWake(t *testing.T) {
+func TestWatchesWidenAndNarrowWithNoLostOrNeedlessWake(t *testing.T) {
 	t.Parallel()
 	w, r := newWidgets(t), newRig(t, env.Config(), briefGrace)
 	w.set("busy", "0")
@@ -45,7 +45,7 @@ func TestTheLadderMovesUpAndDownWithNoLostOrNeedlessWake(t *testing.T) {
 	writes := 0
 	settle := func(scope string, watches int) {
 		t.Helper()
-		for range 5 { // these fall before, in and after the hand-over
+		for range 5 { // these fall before, while and after the watches change
 			writes++
 			w.set("busy", strconv.Itoa(writes))
 			busy.sees(strconv.Itoa(writes))
@@ -59,6 +59,7 @@ func TestTheLadderMovesUpAndDownWithNoLostOrNeedlessWake(t *testing.T) {
 	crowd := r.crowd(w, 0, manyNames)
 	settle("namespace", 1)
 	allSee(crowd, "1")
+	check(t, equal("objects cached under the namespace's watch", r.cached(), 2+manyNames))
 
 	spread := r.spread(w, manyNamespaces)
 	settle("cluster", 1)

@@ -1,0 +1,229 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/plan"
+	"github.com/duckwatch/duckwatch/internal/shape"
+)
+
+const (
+	// Fills that were made count towards a bulk read until none has been for madeLasts.
+	madeLasts = 5 * time.Second
+	// While the size of a scope's objects is unknown, the first page has so few, and
+	// each is so many times the one before. Little is lost if they turn out large.
+	firstPage, pageGrowth = 2, 8
+	// metadataSize is what an object's metadata is taken to be until it is measured.
+	metadataSize = 1 << 10
+)
+
+// A namespace has one backlog for the fills that need the objects' content, and one
+// for those that metadata is enough for. The root's count those of every namespace.
+const (
+	ofContent = iota
+	ofMetadata
+)
+
+type backlog struct {
+	plan.Backlog
+	lastMade time.Time
+	// running is the bulk read under way, or nil.
+	running *bulk
+	// abandonedAt is how many fills the last bulk read that was dearer would have saved.
+	abandonedAt int
+}
+
+func (r *remote) backlogKind(f *fill) int {
+	if r.route.onlyMetadata || f.due == cache.Gap {
+		return ofMetadata
+	}
+	return ofContent
+}
+
+// backlogsOver returns the backlogs that a fill counts in, the root's first.
+func (r *remote) backlogsOver(f *fill) []*backlog {
+	kind := r.backlogKind(f)
+	if f.home == r.root {
+		return []*backlog{&r.root.backlogs[kind]}
+	}
+	return []*backlog{&r.root.backlogs[kind], &f.home.backlogs[kind]}
+}
+
+func (n *namespace) noteCount(count int) {
+	for i := range n.backlogs {
+		n.backlogs[i].Count = cmp.Or(count, n.backlogs[i].Count)
+	}
+}
+
+func (r *remote) noteFilled(f *fill, size int) {
+	if size > 0 {
+		r.meanSize += (size - r.meanSize) / 4
+	}
+	if f.due != cache.Unserved || f.scope.Name == "" || !r.maySpare() {
+		return
+	}
+	for _, b := range r.backlogsOver(f) {
+		b.forgetOldFills()
+		b.Made, b.lastMade = b.Made+1, time.Now()
+	}
+}
+
+func (b *backlog) forgetOldFills() {
+	if time.Since(b.lastMade) > madeLasts {
+		b.Made = 0
+	}
+}
+
+var secrets = schema.GroupResource{Resource: "secrets"}
+
+// mayAskForUnwanted reports whether whole objects that nobody references may be asked
+// for. The data of such a Secret never is. It needs no mutex.
+func (r *remote) mayAskForUnwanted() bool {
+	return !r.route.onlyMetadata && r.route.resource.GroupResource() != secrets
+}
+
+// maySpare is false for Secrets, whose annotations may hold their data too.
+func (r *remote) maySpare() bool {
+	return r.route.resource.GroupResource() != secrets && r.engine.config.IdleGrace > 0
+}
+
+// A bulk is one paged read of a namespace or the cluster, in place of many fills.
+type bulk struct {
+	attempt
+	top     *namespace
+	backlog *backlog
+	format  shape.Format
+	cache   cache.Bulk
+	// limit is the size of the next page.
+	limit    int
+	progress plan.Progress
+	// tenants are those whose fills it was begun for.
+	tenants map[string]bool
+}
+
+// parkIfCovered has a fill wait for a bulk read that is under way. A change to an
+// object does not wait, nor does a tenant who had no part in the backlog.
+func (r *remote) parkIfCovered(f *fill) bool {
+	for _, b := range r.backlogsOver(f) {
+		if running := b.running; running != nil && (!f.queuedAt.After(running.began) || f.due != cache.Announced && running.tenants[f.tenant]) {
+			running.tenants[f.tenant] = true
+			r.setPhase(f, parked)
+			return true
+		}
+	}
+	return false
+}
+
+// beginBulk returns a bulk read that covers a fill, if one is cheaper than going by
+// name. It tries the cluster first.
+func (r *remote) beginBulk(f *fill, a attempt) *bulk {
+	kind := r.backlogKind(f)
+	if kind == ofContent && !r.mayAskForUnwanted() {
+		return nil
+	}
+	for _, top := range [...]*namespace{a.under.home, f.home} {
+		b := &top.backlogs[kind]
+		b.forgetOldFills()
+		estimate := b.Backlog
+		if kind == ofMetadata && !r.route.onlyMetadata {
+			estimate.Size = cmp.Or(b.Size, metadataSize)
+		} else {
+			estimate.Size = cmp.Or(b.Size, r.meanSize)
+		}
+		if b.running != nil || !plan.Bulk(estimate) || estimate.Fills() <= 2*b.abandonedAt {
+			continue
+		}
+
+		read := &bulk{
+			attempt: a, top: top, backlog: b, format: shape.OnlyMetadata, limit: kubeapi.MinPage,
+			cache:    cache.Bulk{Namespace: top.name, OnlyMetadata: kind == ofMetadata && !r.route.onlyMetadata},
+			progress: plan.Progress{Fills: estimate.Fills()}, tenants: map[string]bool{f.tenant: true},
+		}
+		if kind == ofContent {
+			if read.format = r.format(); b.Size == 0 {
+				read.limit = firstPage
+			}
+		}
+		if estimate.Fills() > b.Waiting {
+			// References have been arriving one after another, so more will.
+			read.cache.SparesLike, read.cache.SpareBytes = f.scope, plan.SpareBytes
+		}
+		b.running, b.Made = read, 0
+		r.setPhase(f, parked)
+		return read
+	}
+	return nil
+}
+
+var errDearer = errors.New("the bulk read is dearer than going by name")
+
+// read needs no mutex.
+func (b *bulk) read() error {
+	r := b.remote
+	err := b.readPages()
+	r.locked(func() {
+		p := b.progress
+		b.backlog.running = nil
+		b.top.noteCount(p.Wanted + p.Unwanted + p.Remaining)
+		if p.Unwanted > 0 {
+			b.backlog.Size = p.UnwantedBytes / p.Unwanted
+		}
+		// After a failure, each fill finds out for itself whether it can be read.
+		if errors.Is(err, errDearer) || b.failed(err) {
+			b.backlog.abandonedAt = p.Fills
+		} else if err == nil {
+			b.backlog.abandonedAt = 0
+		}
+		r.reviewFills(b.top)
+	})
+	if errors.Is(err, errDearer) {
+		return nil
+	}
+	return err
+}
+
+func (b *bulk) readPages() error {
+	r, p := b.remote, &b.progress
+	read := r.cache.ReadAll(b.ctx, b.cache)
+	defer read.Close()
+	add := func(raw *shape.Raw) error {
+		wanted, err := read.Add(raw)
+		if p.Remaining = max(p.Remaining-1, 0); wanted {
+			p.Wanted++
+			return err
+		}
+		p.Unwanted++
+		p.UnwantedBytes += raw.Size()
+		// What remains is judged between pages, when a sample of it has been seen.
+		if soFar := (plan.Progress{Fills: p.Fills, Unwanted: p.Unwanted, UnwantedBytes: p.UnwantedBytes}); err == nil && plan.Abandon(soFar) {
+			return errDearer
+		}
+		return err
+	}
+
+	target := b.target(kinds.Scope{Namespace: b.top.name}, b.format)
+	for opts := (kubeapi.ListOptions{NotOlderThan: b.notOlderThan(read)}); ; b.limit = min(b.limit*pageGrowth, kubeapi.MaxPage) {
+		opts.Limit = b.limit
+		page, err := r.engine.connection.Server.List(b.ctx, target, opts, add)
+		switch {
+		case err != nil:
+			return err
+		case page.Continue == "":
+			p.Remaining = 0
+			return read.Finish(page.ResourceVersion)
+		case page.RemainingItemCount != nil:
+			p.Remaining = int(*page.RemainingItemCount)
+		}
+		if plan.Abandon(*p) {
+			return errDearer
+		}
+		opts.Continue = page.Continue
+	}
+}

@@ -1,0 +1,266 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/pace"
+	"github.com/duckwatch/duckwatch/internal/plan"
+	"github.com/duckwatch/duckwatch/internal/shape"
+)
+
+// consistentFor is how long fills are consistent reads, once the server has failed
+// to answer one from its cache.
+const consistentFor = time.Minute
+
+// A filler is the part of a remote that is about fills.
+type filler struct {
+	// Until throttledUntil no fill is tried, and each fails with throttled instead.
+	throttled       error
+	throttledUntil  time.Time
+	consistentUntil time.Time
+	// meanSize is that of the objects lately read by name.
+	meanSize int
+}
+
+// A fill is a name or a selector under a wide watch that needs to be read. It lasts
+// until the cache says that no fill is due.
+type fill struct {
+	home   *namespace
+	scope  kinds.Scope
+	tenant string
+	due    cache.Due
+	phase  fillPhase
+	// queuedAt is when it last began to wait.
+	queuedAt time.Time
+
+	backoff      pace.Backoff
+	failingSince time.Time
+	failure      *cache.Failure
+}
+
+type fillPhase int
+
+const (
+	// queued waits for its turn, and parked for the end of a bulk read. Both count in
+	// the backlogs over it.
+	queued fillPhase = iota + 1
+	parked
+	// busy is being read, or waits to be tried again.
+	busy
+	done
+)
+
+func (f *fill) weight() int {
+	if f.scope.Name == "" {
+		return plan.SelectorFills
+	}
+	return 1
+}
+
+func (r *remote) wantFill(n *namespace, d cache.Demand) {
+	switch f := n.fills[d.Scope]; {
+	case f == nil:
+		if n.fills == nil {
+			n.fills = map[kinds.Scope]*fill{}
+		}
+		n.fills[d.Scope] = &fill{home: n, scope: d.Scope, tenant: d.Tenant, phase: busy}
+		r.requeue(n.fills[d.Scope])
+	case f.phase != busy:
+		r.requeue(f) // it may now need more than metadata
+	}
+}
+
+// requeue has a fill wait for its turn, or ends it if it is no longer due or has no
+// watch over it. The next watch asks for it again.
+func (r *remote) requeue(f *fill) {
+	was := f.phase
+	r.setPhase(f, busy)
+	if f.due = r.cache.Due(f.scope); f.due == cache.NotDue || r.attachedOver(f.home) == nil {
+		f.phase = done
+		if delete(f.home.fills, f.scope); len(f.home.fills) == 0 {
+			f.home.fills = nil
+			r.removeIfEmpty(f.home)
+		}
+		return
+	}
+	if r.setPhase(f, queued); was != queued {
+		f.queuedAt = time.Now()
+		claim := pace.Claim{Resource: r.route.resource.GroupResource(), Tenant: f.tenant}
+		r.engine.connection.Scheduler.Go(r.ctx, claim, func(turn *pace.Turn) { r.takeTurn(f, turn) })
+	}
+}
+
+// reviewFills requeues the waiting fills of a namespace, or of all for the root.
+func (r *remote) reviewFills(top *namespace) {
+	review := func(n *namespace) {
+		for _, f := range n.fills {
+			if f.phase != busy {
+				r.requeue(f)
+			}
+		}
+	}
+	if top != r.root {
+		review(top)
+		return
+	}
+	for _, n := range r.namespaces {
+		review(n)
+	}
+}
+
+func (r *remote) setPhase(f *fill, phase fillPhase) {
+	waits := func(p fillPhase) int {
+		if p == queued || p == parked {
+			return f.weight()
+		}
+		return 0
+	}
+	for _, b := range r.backlogsOver(f) {
+		b.Waiting += waits(phase) - waits(f.phase)
+	}
+	f.phase = phase
+}
+
+// takeTurn makes the request that a fill calls for, if any. It needs no mutex.
+func (r *remote) takeTurn(f *fill, turn *pace.Turn) {
+	var request func() error
+	r.locked(func() { request = r.chooseRequest(f) })
+	if request == nil {
+		turn.Release()
+		return
+	}
+	turn.End(request())
+}
+
+// chooseRequest returns what reads the fill, by itself or in bulk, or nil. That
+// function needs no mutex.
+func (r *remote) chooseRequest(f *fill) func() error {
+	if f.phase != queued {
+		return nil
+	}
+	if r.requeue(f); f.phase != queued {
+		return nil
+	}
+	if time.Now().Before(r.throttledUntil) {
+		r.retry(f, r.throttled, time.Now())
+		return nil
+	}
+	if r.parkIfCovered(f) {
+		return nil
+	}
+	under := r.attachedOver(f.home)
+	attempt := attempt{remote: r, under: under, ctx: under.attachment, consistent: time.Now().Before(r.consistentUntil), began: time.Now()}
+	if b := r.beginBulk(f, attempt); b != nil {
+		return b.read
+	}
+	r.setPhase(f, busy)
+	return func() error { return attempt.readReference(f) }
+}
+
+// An attempt is one request for fills, under one wide watch.
+type attempt struct {
+	remote     *remote
+	under      *watcher
+	ctx        context.Context // it ends when that watch is detached
+	consistent bool
+	began      time.Time
+}
+
+func (a attempt) target(scope kinds.Scope, format shape.Format) kubeapi.Target {
+	return kubeapi.Target{Resource: a.remote.route.resource, Scope: scope, Format: format, AnyDepth: a.remote.anyDepth.Load()}
+}
+
+func (a attempt) notOlderThan(read *cache.Read) string {
+	if a.consistent {
+		return ""
+	}
+	return read.NotOlderThan()
+}
+
+// readReference reads one name or selector. A name is read by a LIST, which unlike
+// a 404 says at which version the object is absent.
+func (a attempt) readReference(f *fill) error {
+	r, size := a.remote, 0
+	read := r.cache.ReadReference(a.ctx, f.scope)
+	defer read.Close()
+	version, err := kubeapi.ListAll(a.ctx, r.engine.connection.Server, a.target(f.scope, r.format()), a.notOlderThan(read), func(raw *shape.Raw) error {
+		size = raw.Size()
+		_, err := read.Add(raw)
+		return err
+	})
+	if err == nil {
+		err = read.Finish(version)
+	}
+	r.locked(func() {
+		if a.failed(err) {
+			r.retry(f, err, a.began)
+			return
+		}
+		if err == nil {
+			r.noteFilled(f, size)
+			f.backoff, f.failingSince, f.failure = pace.Backoff{}, time.Time{}, nil
+		}
+		r.requeue(f)
+	})
+	return err
+}
+
+// failed deals with the errors that call for another kind of request, or for
+// another watch. It reports whether err is any other.
+func (a attempt) failed(err error) bool {
+	r, code := a.remote, kubeapi.Code(err)
+	switch {
+	case err == nil, a.ctx.Err() != nil, errors.Is(err, shape.ErrNeedsJSON):
+	case kubeapi.Denied(err):
+		a.under.denied(kubeapi.DenialOf(err, "list", r.route.resource))
+	case !a.consistent && (errors.Is(err, cache.ErrWentBack) || apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) ||
+		code == http.StatusBadRequest || code == http.StatusUnprocessableEntity):
+		// The server lags, or has gone back in time. A consistent read tells which.
+		r.consistentUntil = time.Now().Add(consistentFor)
+	default:
+		_ = r.replaceIfInvalid(err)
+		r.suspectKind(err)
+		if errors.Is(err, shape.ErrGarbled) {
+			r.anyDepth.Store(true)
+		}
+		if wait := kubeapi.RetryAfter(err); wait > 0 {
+			r.throttled, r.throttledUntil = err, time.Now().Add(wait)
+		}
+		return true
+	}
+	return false
+}
+
+// retry has a fill that failed tried again later. If it keeps failing, that is an
+// outage of its references.
+func (r *remote) retry(f *fill, err error, began time.Time) {
+	r.setPhase(f, busy)
+	if f.failingSince.IsZero() {
+		f.failingSince = began
+	}
+	failingFor := time.Since(f.failingSince)
+	if failingFor >= r.engine.connection.Patience() && r.ctx.Err() == nil {
+		if f.failure == nil {
+			f.failure = r.unavailable(err)
+			r.engine.config.Logger.Warnw("A fill keeps failing", "fill", r.route.resource.Describe(f.scope), "error", err.Error())
+		}
+		which := cache.OnlyUnserved
+		if failingFor >= r.engine.config.StalenessBound {
+			which = cache.All
+		}
+		// An event may have brought the content meanwhile, or a narrow watch taken over.
+		if r.cache.Due(f.scope) != cache.NotDue && r.attachedOver(f.home) != nil {
+			r.cache.FailFill(f.scope, f.failure, which)
+		}
+	}
+	r.later(f.backoff.Next(err), func() { r.requeue(f) })
+}

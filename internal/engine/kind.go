@@ -1,0 +1,199 @@
+package engine
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// A kind is a group and kind that some query names. Engine.mu guards its fields.
+type kind struct {
+	schema.GroupKind
+	engine *Engine
+	// versions holds what each version that is asked for, or "", resolves to.
+	versions map[string]*resolution
+	supplies map[route]*supply
+	// metadataCaches are those of the supplies that can serve the Metadata shape.
+	metadataCaches []*cache.Cache
+
+	// counted says that the kind holds a place in the quota, and refused that it
+	// was denied one.
+	counted, refused bool
+	// unordered says that the server's resourceVersions cannot be compared.
+	unordered bool
+	// rerouted says that some query's route has changed, and it has yet to be moved.
+	rerouted bool
+}
+
+// A resolution has a resource or an error, or neither before discovery answers.
+type resolution struct {
+	resource kinds.Resource
+	err      error
+	// asked is when it was first wanted, as a place in Engine.order.
+	asked uint64
+	since time.Time
+}
+
+func (r *resolution) resolved() bool { return r.resource.Kind != "" }
+
+// A route is what the queries that share a cache have in common.
+type route struct {
+	resource     kinds.Resource
+	onlyMetadata bool
+	// informer stands in for the server, if it is set.
+	informer *registration
+	// alone is set if versions are unordered. Each scope then has a cache of its own,
+	// so that no object ever has two watches.
+	alone bool
+	scope kinds.Scope
+
+	// blocked is set for the queries of a version that cannot be served, and rejected
+	// for those that the resource does not admit. cause is the text of their error.
+	blocked, rejected bool
+	version, cause    string
+}
+
+// route says where a query belongs, and what error it gets there, if any.
+func (k *kind) route(q source.Query) (route, error) {
+	resolved := k.versions[q.Kind.Version]
+	r := route{resource: resolved.resource, onlyMetadata: q.Shape.OnlyMetadata()}
+	err := k.obstacle(resolved)
+	if r.blocked = err != nil || !resolved.resolved(); r.blocked {
+		r.version = q.Kind.Version
+	} else if err = r.resource.Admit(q); err != nil {
+		r.rejected = true
+	} else if r.informer = k.engine.informerFor(q, r.resource); r.informer == nil && k.unordered {
+		r.alone, r.scope = true, r.resource.ScopeOf(q)
+	}
+	if err != nil {
+		r.cause = err.Error()
+	}
+	return r, err
+}
+
+// obstacle returns why a version cannot be watched at all, or nil.
+func (k *kind) obstacle(r *resolution) error {
+	switch {
+	case !r.resolved():
+		return r.err
+	case !r.resource.Watchable:
+		return r.resource.Unwatchable()
+	case k.refused:
+		return failure.New(failure.Refused,
+			"reference refused: %s would pass the limit of %d watched kinds; raise it with duck.WithKindLimit",
+			k.GroupKind, k.engine.config.KindLimit)
+	}
+	return nil
+}
+
+// withCache calls use with the cache that a query belongs in, new if need be.
+func (e *Engine) withCache(q source.Query, use func(*cache.Cache)) {
+	e.mu.RLock()
+	if k := e.kinds[q.Kind.GroupKind()]; k != nil && k.versions[q.Kind.Version] != nil {
+		if r, _ := k.route(q); k.supplies[r] != nil {
+			defer e.mu.RUnlock()
+			use(k.supplies[r].cache)
+			return
+		}
+	}
+	e.mu.RUnlock()
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	k := e.kinds[q.Kind.GroupKind()]
+	if k == nil {
+		k = &kind{GroupKind: q.Kind.GroupKind(), engine: e, versions: map[string]*resolution{}, supplies: map[route]*supply{}}
+		e.kinds[k.GroupKind] = k
+	}
+	if k.versions[q.Kind.Version] == nil {
+		k.ask(q.Kind.Version)
+	}
+	r, err := k.route(q)
+	if k.supplies[r] == nil {
+		k.add(newSupply(k, r, err))
+	}
+	use(k.supplies[r].cache)
+}
+
+// ask resolves a version from the last catalog if it can. That a kind is unknown
+// is believed only of a discovery that starts later.
+func (k *kind) ask(version string) {
+	r := &resolution{asked: k.engine.order.Add(1), since: time.Now()}
+	k.versions[version] = r
+	if catalog := k.engine.discovery.latest(); catalog != nil {
+		r.resource, _ = catalog.Resolve(k.WithVersion(version))
+	}
+	if !r.resolved() {
+		k.engine.discovery.request()
+	}
+	if k.count(); k.rerouted {
+		go k.engine.update(k, func() {})
+	}
+}
+
+// discovered takes the outcome of a round of discovery.
+func (k *kind) discovered(round *round) {
+	for version, r := range k.versions {
+		gvk := k.WithVersion(version)
+		if round.err != nil {
+			// A resolved kind has its watches to tell it of an outage.
+			bound := k.engine.config.StalenessBound
+			if r.err == nil {
+				bound = k.engine.connection.Patience()
+			}
+			if !r.resolved() && round.failingFor >= bound {
+				k.resolve(r, kinds.Resource{}, discoveryFailed(gvk, round.err))
+			}
+			continue
+		}
+		resource, err := round.catalog.Resolve(gvk)
+		if err == nil || round.started > r.asked && (failure.ReasonOf(err) == failure.UnknownKind || !r.resolved()) {
+			k.resolve(r, resource, err)
+		}
+	}
+}
+
+func (k *kind) resolve(r *resolution, resource kinds.Resource, err error) {
+	sameError := err == nil && r.err == nil || err != nil && r.err != nil && err.Error() == r.err.Error()
+	if resource == r.resource && sameError {
+		return
+	}
+	if failure.ReasonOf(err) != failure.ReasonOf(r.err) {
+		r.since = time.Now()
+	}
+	r.resource, r.err, k.rerouted = resource, err, true
+}
+
+// count takes or returns the kind's place in the quota.
+func (k *kind) count() {
+	wanted := false
+	for _, r := range k.versions {
+		wanted = wanted || r.resource.Watchable
+	}
+	switch quota := &k.engine.quota; {
+	case wanted && !k.counted:
+		k.counted = quota.takeKind()
+	case !wanted && k.counted:
+		k.counted = false
+		quota.returnKind()
+	}
+	refused := wanted && !k.counted
+	k.refused, k.rerouted = refused, k.rerouted || refused != k.refused
+}
+
+// wantsDiscovery reports whether any kind is wanted, and any that is not known.
+func (e *Engine) wantsDiscovery() (wanted, unresolved bool) {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	for _, k := range e.kinds {
+		for _, r := range k.versions {
+			unresolved = unresolved || !r.resolved()
+		}
+	}
+	return len(e.kinds) > 0, unresolved
+}

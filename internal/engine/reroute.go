@@ -1,0 +1,150 @@
+package engine
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+// update runs edit under the mutex. If that changes where any of the kind's queries
+// belong, it then moves their subscriptions, and closes the supplies that are of no
+// more use.
+func (e *Engine) update(k *kind, edit func()) {
+	e.moving.Lock()
+	defer e.moving.Unlock()
+
+	e.mu.Lock()
+	if e.kinds[k.GroupKind] != k || e.ctx.Err() != nil {
+		e.mu.Unlock()
+		return
+	}
+	supplies := slices.Collect(maps.Values(k.supplies))
+	edit()
+	k.count()
+	rerouted := k.rerouted
+	k.rerouted = false
+	e.mu.Unlock()
+	if !rerouted {
+		return
+	}
+
+	for _, from := range supplies {
+		for _, s := range from.cache.Subscriptions() {
+			var change source.Change
+			var differs bool
+			e.withCache(s.Query(), func(c *cache.Cache) { change, differs = c.Adopt(s) })
+			if differs {
+				e.connection.Metrics.Wakes.Add(1)
+				s.Subscriber().Wake(s, change)
+			}
+		}
+	}
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, s := range supplies {
+		if k.supplies[s.route] != s || !k.routesTo(s.route) && s.cache.Totals().Subscriptions == 0 {
+			k.remove(s)
+		}
+	}
+	k.tidy()
+}
+
+// routesTo reports whether an idle supply could still be of use.
+func (k *kind) routesTo(r route) bool {
+	if r.blocked || r.rejected || k.refused || r.informer == nil && r.alone != k.unordered {
+		return false
+	}
+	for _, resolved := range k.versions {
+		if resolved.resource == r.resource {
+			return true
+		}
+	}
+	return false
+}
+
+func (k *kind) add(s *supply) {
+	k.supplies[s.route] = s
+	if s.route.onlyMetadata {
+		k.metadataCaches = append(k.metadataCaches, s.cache)
+	}
+}
+
+// remove stops a supply, and takes it off its route.
+func (k *kind) remove(s *supply) {
+	s.stop()
+	if k.supplies[s.route] == s {
+		delete(k.supplies, s.route)
+	}
+	k.metadataCaches = slices.DeleteFunc(k.metadataCaches, func(c *cache.Cache) bool { return c == s.cache })
+}
+
+// tidy forgets the unknown versions that nobody asks for any more, and then the
+// kind itself if nothing is left of it.
+func (k *kind) tidy() {
+	if k.engine.kinds[k.GroupKind] != k {
+		return
+	}
+	asked := map[string]bool{}
+	for r := range k.supplies {
+		if r.blocked {
+			asked[r.version] = true
+		}
+	}
+	maps.DeleteFunc(k.versions, func(version string, r *resolution) bool {
+		return len(k.supplies) == 0 || !r.resolved() && !asked[version]
+	})
+	if len(k.supplies) == 0 {
+		k.count()
+		delete(k.engine.kinds, k.GroupKind)
+	}
+}
+
+// closeIfUnused removes a supply whose cache has no reference left.
+func (e *Engine) closeIfUnused(s *supply) {
+	// A kind that is being moved may look unused for a moment.
+	e.moving.Lock()
+	defer e.moving.Unlock()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if s.cache.Unused() {
+		s.kind.remove(s)
+		s.kind.tidy()
+	}
+}
+
+// minSupplyLife keeps a server whose versions keep going back from being asked for
+// everything again in a tight loop.
+const minSupplyLife = time.Second
+
+// replaceIfInvalid starts the supply's cache afresh if err says that its versions
+// are no longer good. It returns err.
+func (s *supply) replaceIfInvalid(err error) error {
+	unordered := errors.Is(err, cache.ErrUnordered)
+	if !unordered && !errors.Is(err, cache.ErrWentBack) || s.replacing.Swap(true) {
+		return err
+	}
+	e, k := s.kind.engine, s.kind
+	s.stop()
+	e.config.Logger.Warnw("Starting a cache afresh", "resource", s.route.resource.GroupResource().String(), "cause", err.Error())
+	delay := time.Until(s.started.Add(minSupplyLife))
+	if unordered {
+		delay = 0
+	}
+	replace := func() {
+		e.update(k, func() {
+			k.remove(s)
+			k.unordered, k.rerouted = k.unordered || unordered, true
+		})
+	}
+	if delay > 0 {
+		after(e.ctx, delay, replace)
+	} else {
+		go replace()
+	}
+	return err
+}

@@ -1,0 +1,293 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/duckwatch/duckwatch/internal/access"
+	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/pace"
+	"github.com/duckwatch/duckwatch/internal/plan"
+	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/watch"
+)
+
+// A watcher is a watch that the plan calls for. It runs one watch.Watch at a time,
+// and none while it is forbidden or refused. Its methods need the supply's mutex.
+// Those that say so take a nil watcher.
+type watcher struct {
+	remote *remote
+	home   *namespace
+	spec   watch.Spec
+	ctx    context.Context // it ends when the watcher stops
+	cancel context.CancelFunc
+
+	// run is the watch that is running or waiting for its turn, or nil.
+	run *run
+	// record is the cache's, while the watch is attached. Its events need it, and
+	// come without the mutex.
+	record atomic.Pointer[cache.Watch]
+	// attachment ends with the record, and with it the fills made under the watch.
+	attachment    context.Context
+	endAttachment context.CancelFunc
+	// returnPlace gives back its place in the quota. It is nil if it holds none.
+	returnPlace func()
+
+	// failure is what the references get that it answers for, or nil.
+	failure *cache.Failure
+	refused bool
+	// steppedDown says that narrower watches answer for a wide one's references.
+	steppedDown bool
+	// denial is the last one, until the watch is live again. rules is what the server
+	// said was allowed instead.
+	denial *kinds.Denial
+	rules  access.Rules
+
+	// excludes says that some reference fails on the word of rules. The prober reads it.
+	excludes atomic.Bool
+	// replaced is how many watches a wide one stands in for. Its run reads it.
+	replaced atomic.Int64
+}
+
+func (r *remote) newWatcher(n *namespace, d cache.Demand, wide bool) *watcher {
+	w := &watcher{remote: r, home: n, spec: watch.Spec{Resource: r.route.resource, Scope: d.Scope, Wide: wide, Tenant: d.Tenant}}
+	w.ctx, w.cancel = context.WithCancel(r.ctx)
+	w.show(string(failure.Pending), nil)
+	w.launch()
+	return w
+}
+
+// answers reports whether a wide watcher, which may be nil, is the one whose state
+// its references get.
+func (w *watcher) answers() bool { return w != nil && !w.steppedDown }
+
+func (w *watcher) live() bool { return w.run != nil && w.run.state == watch.Live }
+
+// launch queues the first request of a new run, and returns it.
+func (w *watcher) launch() *run {
+	r, spec := w.remote, w.spec
+	spec.Probe = w.denial != nil
+	run := newRun(w, spec)
+	w.run = run
+	r.engine.connection.Scheduler.Go(run.ctx, spec.Claim(), func(turn *pace.Turn) {
+		// A probe will most likely be denied, and so needs no place yet.
+		if !spec.Probe && r.engine.quota.room() <= 0 {
+			run.locked(func() { w.takePlace() })
+		}
+		if run.ctx.Err() != nil {
+			turn.Release()
+			return
+		}
+		run.watch.Run(run.ctx, turn)
+	})
+	return run
+}
+
+// takePlace takes one watch of the quota, or else ends the run as refused.
+func (w *watcher) takePlace() bool {
+	if w.returnPlace != nil {
+		return true
+	}
+	r := w.remote
+	quota := &r.engine.quota
+	if !quota.takeWatch(w.spec.Wide && w.replacesAny()) {
+		w.refuse()
+		return false
+	}
+	r.counted++
+	// The supply may be removed as a whole, with no call to stop.
+	disarm := context.AfterFunc(w.ctx, quota.returnWatch)
+	w.returnPlace = func() {
+		if r.counted--; disarm() {
+			quota.returnWatch()
+		}
+	}
+	return true
+}
+
+// replacesAny reports whether a wide watch would free another's place in the quota.
+func (w *watcher) replacesAny() bool {
+	if w.home == w.remote.root {
+		return w.remote.counted > 0
+	}
+	for _, narrow := range w.home.narrow {
+		if narrow.returnPlace != nil {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *watcher) refuse() {
+	r := w.remote
+	w.halt()
+	w.refused = true
+	if w.failure == nil || w.failure.Reason != failure.Refused {
+		err := failure.New(failure.Refused,
+			"reference refused: a watch on %s would pass the limit of %d open watches; raise it with duck.WithWatchLimit",
+			r.route.resource.GroupResource(), r.engine.config.WatchLimit)
+		w.failure, w.denial = &cache.Failure{Reason: failure.Refused, Err: func(kinds.Scope) error { return err }}, nil
+		w.stepDown(false)
+		w.fail(cache.All)
+		w.show(string(failure.Refused), err)
+	}
+}
+
+// fail gives the watcher's failure to the references that no other watch covers.
+func (w *watcher) fail(which cache.Which) {
+	w.remote.cache.Fail(w.spec.Scope, w.spec.Wide, w.failure, which)
+}
+
+// stepDown says whether narrower watches are to answer for a wide one's references.
+func (w *watcher) stepDown(down bool) {
+	if !down {
+		w.rules = access.Rules{}
+	}
+	if w.spec.Wide {
+		w.steppedDown = down
+		w.remote.rows.edit(w, func(r *row) { r.stepsDown = down })
+		w.remote.replanUnder(w.home)
+	}
+}
+
+// reported takes a status of the watcher's run.
+func (w *watcher) reported(status watch.Status) {
+	switch {
+	case status.State == watch.Denied:
+		w.denied(status.Denial)
+	case !w.takePlace():
+	case status.State == watch.Live:
+		w.connected(status.Version)
+	default:
+		w.interrupted(status)
+	}
+}
+
+func (w *watcher) connected(version string) {
+	r := w.remote
+	w.detach()
+	record, err := r.cache.Attach(w.spec.Scope, w.spec.Wide, version)
+	if r.replaceIfInvalid(err) != nil {
+		return
+	}
+	w.record.Store(record)
+	w.attachment, w.endAttachment = context.WithCancel(w.ctx)
+	if w.denial != nil && !w.run.early {
+		go r.engine.prober.Granted(w.grant())
+	}
+	w.failure, w.denial = nil, nil
+	w.stepDown(false)
+	w.show(source.StateLive, nil)
+	if w.spec.Wide {
+		w.home.noteCount(int(w.run.count.Load()))
+		r.plan()
+	} else {
+		w.resyncIfUnserved()
+	}
+}
+
+// resyncIfUnserved has a narrow watch, which may be nil, read its initial state
+// again if some shape of its reference has no value. That needs no right but to watch.
+func (w *watcher) resyncIfUnserved() {
+	if w != nil && w.live() && !w.run.resyncing && w.remote.cache.Due(w.spec.Scope) == cache.Unserved {
+		w.run.resyncing = true
+		w.run.watch.Resync()
+	}
+}
+
+// interrupted takes a failed request. Readers hear of it only if it lasts.
+func (w *watcher) interrupted(status watch.Status) {
+	r := w.remote
+	r.suspectKind(status.Err)
+	if !status.Lasting {
+		if status.State == watch.Reconnecting {
+			w.show(source.StateReconnecting, status.Err)
+		}
+		return
+	}
+	if w.steppedDown && w.denial != nil {
+		return // it goes on counting as denied, so that the narrower watches serve
+	}
+
+	w.detach()
+	// The first cause stays, or every retry would rewrite conditions.
+	if w.failure == nil || w.failure.Reason != failure.Unavailable {
+		w.failure = r.unavailable(status.Err)
+	}
+	// A narrower request is no cure for a server that is away or busy.
+	broken := !kubeapi.Unreachable(status.Err) && kubeapi.Code(status.Err) != http.StatusTooManyRequests
+	which := cache.OnlyUnserved
+	if status.State == watch.Unavailable {
+		which = cache.All
+	}
+	switch {
+	case w.steppedDown:
+	case w.spec.Wide && broken && plan.FallsBack(r.demandUnder(w.home)):
+		w.stepDown(true)
+	case w.run.failed == nil || *w.run.failed != which:
+		w.run.failed = &which
+		w.fail(which)
+	}
+	if status.State == watch.Reconnecting {
+		w.show(source.StateReconnecting, status.Err)
+	} else {
+		w.show(string(failure.Unavailable), w.failure.Err(w.spec.Scope))
+	}
+}
+
+func (r *remote) unavailable(cause error) *cache.Failure {
+	return &cache.Failure{Reason: failure.Unavailable, Err: func(scope kinds.Scope) error { return r.route.resource.Unavailable(scope, cause.Error()) }}
+}
+
+// suspectKind asks for discovery after the errors that a change to the kind's
+// definition causes.
+func (r *remote) suspectKind(err error) {
+	code := kubeapi.Code(err)
+	if code == http.StatusNotFound || code == http.StatusGone || code == http.StatusMethodNotAllowed || errors.Is(err, watch.ErrClosed) {
+		r.engine.discovery.suspect()
+	}
+}
+
+func (w *watcher) detach() {
+	if record := w.record.Swap(nil); record != nil {
+		w.endAttachment()
+		record.Detach()
+		if w.spec.Wide {
+			w.remote.reviewFills(w.home)
+		}
+	}
+}
+
+// halt ends the run, and gives up all that it held.
+func (w *watcher) halt() {
+	if w.run != nil {
+		w.run.cancel()
+		w.run = nil
+	}
+	w.detach()
+	if w.returnPlace != nil {
+		w.returnPlace()
+		w.returnPlace = nil
+	}
+}
+
+// stop ends a watcher, which may be nil, for good. Its references keep their answers
+// until they are given others.
+func (w *watcher) stop() {
+	if w == nil {
+		return
+	}
+	w.halt()
+	w.cancel()
+	if w.spec.Wide {
+		w.home.wide, w.home.excluded = nil, nil
+	} else {
+		delete(w.home.narrow, w.spec.Scope)
+	}
+	w.show(stateStopped, nil)
+}

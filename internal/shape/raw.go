@@ -1,0 +1,107 @@
+package shape
+
+import (
+	stdjson "encoding/json"
+	"errors"
+	"reflect"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// The errors of Raw.As for a shape that the format which was asked for cannot
+// serve.
+var (
+	ErrOnlyMetadata = errors.New("the response holds only metadata")
+	ErrNeedsJSON    = errors.New("the shape cannot be read from protobuf")
+)
+
+// A Raw is an object of a response that has been read as far as its identity. It
+// is good only until the response is read on.
+type Raw struct {
+	identity *Object
+	size     int
+	decoder  *Decoder
+	// The object is in protobuf if that is set, and otherwise in the scratch's doc.
+	scratch  *scratch
+	protobuf []byte
+}
+
+// Identity returns the object in the Metadata shape.
+func (r *Raw) Identity() *Object { return r.identity }
+
+// Size returns how many bytes the object took in the response.
+func (r *Raw) Size() int { return r.size }
+
+// As decodes the object into a shape. Its error is ErrOnlyMetadata, ErrNeedsJSON
+// or ErrGarbled.
+func (r *Raw) As(s Shape) (*Object, error) {
+	if s == Metadata {
+		return r.identity, nil
+	}
+	d, p := r.decoder, projection{s.plan(), s, r.decoder.kind}
+	doc, apiVersion, kind := r.scratch.doc, r.scratch.apiVersion, r.scratch.kind
+	switch {
+	case d.format == OnlyMetadata && !p.onlyMetadata:
+		return nil, ErrOnlyMetadata
+	case r.protobuf != nil && d.format != OnlyMetadata:
+		return r.native(s)
+	case r.protobuf != nil:
+		var err error
+		if doc, err = metadataAsJSON(r.protobuf); err != nil {
+			return nil, garbled(err)
+		}
+	}
+	if d.format == OnlyMetadata || len(apiVersion) == 0 {
+		apiVersion = []byte(d.apiVersion)
+	}
+	if d.format == OnlyMetadata || len(kind) == 0 {
+		kind = []byte(d.kind)
+	}
+
+	second := borrow()
+	defer second.release()
+	if err := second.scan(second.over(doc), p.keep); err != nil {
+		return nil, garbled(err)
+	}
+	second.writeTypeMember(p.keep, "apiVersion", apiVersion)
+	second.writeTypeMember(p.keep, "kind", kind)
+	second.doc = append(second.doc, '}')
+	o := *r.identity
+	p.fill(second, &o)
+	return &o, nil
+}
+
+func metadataAsJSON(message []byte) ([]byte, error) {
+	var partial metav1.PartialObjectMetadata
+	if err := partial.Unmarshal(message); err != nil {
+		return nil, err
+	}
+	partial.ManagedFields = nil
+	return stdjson.Marshal(&partial)
+}
+
+// A builtIn is an object of one of Kubernetes' own Go types.
+type builtIn interface {
+	runtime.Object
+	metav1.Object
+	Unmarshal([]byte) error
+}
+
+func (r *Raw) native(s Shape) (*Object, error) {
+	if !s.Native(r.decoder.gvk) {
+		return nil, ErrNeedsJSON
+	}
+	value, ok := reflect.TypeAssert[builtIn](reflect.New(s.structType))
+	if !ok {
+		return nil, ErrNeedsJSON
+	}
+	if err := value.Unmarshal(r.protobuf); err != nil {
+		return nil, garbled(err)
+	}
+	value.SetManagedFields(nil)
+	value.GetObjectKind().SetGroupVersionKind(r.decoder.gvk)
+	o := *r.identity
+	o.Value = value
+	return &o, nil
+}

@@ -45,7 +45,8 @@ var (
 	ErrWentBack  = errors.New("the server has gone back to an earlier resourceVersion")
 )
 
-// A version is a resourceVersion, or in an unordered cache a serial number.
+// A version is a resourceVersion of the whole collection, which may be later than
+// that of any object in it. In an unordered cache it is a serial number.
 type version uint64
 
 func (v version) String() string { return strconv.FormatUint(uint64(v), 10) }
@@ -116,7 +117,7 @@ func New(config Config) *Cache {
 		config: config, namespaces: map[string]*namespace{},
 		watches: map[*Watch]struct{}{}, reads: map[*Read]struct{}{}, scans: map[*Read]struct{}{}, entering: map[*entry]struct{}{},
 	}
-	c.root = c.namespace("")
+	c.root = c.ensureNamespace("")
 	return c
 }
 
@@ -193,13 +194,23 @@ func (c *Cache) AppendSubscribers(found []source.Subscription, key types.Namespa
 	return found
 }
 
+// Identity returns an object's identity and labels as they are cached, or nil.
+func (c *Cache) Identity(key types.NamespacedName) *shape.Object {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.entry(key); e != nil {
+		return e.object
+	}
+	return nil
+}
+
 // Unused reports whether the cache has no subscription, idle or not.
 func (c *Cache) Unused() bool { return c.Totals().References == 0 }
 
 // The methods below need the mutex.
 
-// namespace returns a namespace, new if need be.
-func (c *Cache) namespace(name string) *namespace {
+// ensureNamespace returns a namespace, new if need be.
+func (c *Cache) ensureNamespace(name string) *namespace {
 	home := c.namespaces[name]
 	if home == nil {
 		home = &namespace{cache: c, name: name, entries: map[string]*entry{}}
@@ -267,8 +278,8 @@ func (c *Cache) selectorsOf(scope kinds.Scope) []*selector {
 	return nil
 }
 
-// versionOf reads a resourceVersion, or in an unordered cache takes the next number.
-func (c *Cache) versionOf(text string) (version, error) {
+// takeVersion reads a resourceVersion, or in an unordered cache takes the next number.
+func (c *Cache) takeVersion(text string) (version, error) {
 	if c.config.Unordered {
 		c.newest++
 		return c.newest, nil

@@ -77,7 +77,7 @@ func (c *Cache) Due(scope kinds.Scope) (due Due) {
 }
 
 func (e *entry) due() Due {
-	switch l := e.lag; {
+	switch l := e.shortfall; {
 	case l == nil:
 	case l.pending, l.lacking:
 		return Unserved

@@ -14,29 +14,28 @@ import (
 // There is one for every referenced object, so it is kept small.
 type entry struct {
 	reference
-	// version is one at which the content is known to have been true.
+	// version is the newest at which the content is known to have been current. It can
+	// be later than the object's own resourceVersion.
 	version version
 	// object has the identity and labels. It is nil if the object is absent.
 	object *shape.Object
 	values *values
-	// lag is nil while the entry is complete and current.
-	lag *lag
+	// shortfall is nil while the entry is complete and current.
+	shortfall *shortfall
 }
 
-// A lag is how an entry falls short.
-type lag struct {
+// A shortfall records what an entry still needs before it is complete and current.
+type shortfall struct {
 	// unknown says that the entry has no content, so a nil object is no absence.
 	unknown bool
 
-	// pending says that the subscriptions by name are not served. They get failure,
-	// or else ErrPending.
-	pending bool
-	failure *Failure
+	// pending says that no subscription by name is served, and lacking that one is not
+	// because its shape has no value yet. They get failure, or else ErrPending.
+	pending, lacking bool
+	failure          *Failure
 	// The watches dropped this object's events until it was named, so its content
 	// must be at least as new as this version or it could miss one of them.
 	minVersion version
-	// lacking says that some subscription's shape has no value yet.
-	lacking bool
 
 	// fillTo is a version that only a fill will bring the entry to, or zero. If a
 	// watch announced it, labels are the object's at that version. Otherwise there
@@ -79,16 +78,19 @@ func (v *values) with(s shape.Shape, o *shape.Object) *values {
 
 // A view is what the readers of an entry get at one moment.
 type view struct {
-	// state is that of the subscriptions by name.
-	state  failure.Reason
-	object *shape.Object
-	values *values
+	// state is that of the subscriptions by name, and lacking that of those whose shape
+	// has no value yet.
+	state, lacking failure.Reason
+	object         *shape.Object
+	values         *values
 }
 
 func (e *entry) view() view {
-	v := view{object: e.object, values: e.values}
+	v := view{object: e.object, values: e.values, lacking: failure.Pending}
 	if e.pending() {
-		v.state = e.lag.failure.reason()
+		v.state = e.shortfall.failure.reason()
+	} else if e.shortfall != nil {
+		v.lacking = e.shortfall.failure.reason()
 	}
 	return v
 }
@@ -112,7 +114,7 @@ func (v view) answer(s shape.Shape) (*shape.Object, failure.Reason) {
 	if o := v.in(s); o != nil {
 		return o, served
 	}
-	return nil, failure.Pending
+	return nil, v.lacking
 }
 
 func (e *entry) key() types.NamespacedName {
@@ -122,13 +124,13 @@ func (e *entry) key() types.NamespacedName {
 func (e *entry) scope() kinds.Scope { return kinds.Scope{Namespace: e.home.name, Name: e.name} }
 
 func (e *entry) named() bool   { return e.first != nil }
-func (e *entry) known() bool   { return e.lag == nil || !e.lag.unknown }
-func (e *entry) pending() bool { return e.lag != nil && e.lag.pending }
+func (e *entry) known() bool   { return e.shortfall == nil || !e.shortfall.unknown }
+func (e *entry) pending() bool { return e.shortfall != nil && e.shortfall.pending }
 
 // following reports whether the entry is served by name and has had every change
 // that the watches over it have delivered.
 func (e *entry) following() bool {
-	return e.named() && (e.lag == nil || !e.lag.pending && e.lag.fillTo == 0)
+	return e.named() && (e.shortfall == nil || !e.shortfall.pending && e.shortfall.fillTo == 0)
 }
 
 // holds reports whether the entry's content is that same version of the object.
@@ -136,12 +138,12 @@ func (e *entry) holds(o *shape.Object) bool {
 	return e != nil && e.object != nil && o.ResourceVersion != "" && e.object.ResourceVersion == o.ResourceVersion && e.object.UID == o.UID
 }
 
-// editLag returns the entry's lag, new if need be.
-func (e *entry) editLag() *lag {
-	if e.lag == nil {
-		e.lag = &lag{}
+// ensureShortfall returns the entry's shortfall, new if need be.
+func (e *entry) ensureShortfall() *shortfall {
+	if e.shortfall == nil {
+		e.shortfall = &shortfall{}
 	}
-	return e.lag
+	return e.shortfall
 }
 
 func (e *entry) setContent(object *shape.Object, v *values) {
@@ -156,8 +158,8 @@ func (e *entry) setContent(object *shape.Object, v *values) {
 
 // newEntry makes an entry with no content.
 func (c *Cache) newEntry(key types.NamespacedName) *entry {
-	home := c.namespace(key.Namespace)
-	e := &entry{reference: reference{home: home, name: key.Name}, version: c.gone[key], lag: &lag{unknown: true}}
+	home := c.ensureNamespace(key.Namespace)
+	e := &entry{reference: reference{home: home, name: key.Name}, version: c.gone[key], shortfall: &shortfall{unknown: true}}
 	home.entries[key.Name] = e
 	delete(c.gone, key)
 	for r := range c.scans {
@@ -171,15 +173,18 @@ func (c *Cache) newEntry(key types.NamespacedName) *entry {
 // settle serves an entry by name if it now may be, and then wakes each of those
 // subscribers whose answer is not what it was in before.
 func (u *update) settle(e *entry, before view, rewritten bool) {
-	if l := e.lag; l != nil {
+	if l := e.shortfall; l != nil {
 		if !l.unknown && l.fillTo <= e.version {
 			l.fillTo, l.announced, l.labels = 0, false, shape.Labels{}
 		}
 		if l.pending && !l.unknown && e.version >= l.minVersion && e.home.covered(e.scope()) {
-			l.pending, l.failure, l.minVersion = false, nil, 0
+			l.pending, l.minVersion = false, 0
 		}
-		if *l == (lag{}) {
-			e.lag = nil
+		if !l.pending && !l.lacking {
+			l.failure = nil
+		}
+		if *l == (shortfall{}) {
+			e.shortfall = nil
 		}
 	}
 	after := e.view()
@@ -208,11 +213,11 @@ func (c *Cache) holders(e *entry) []*selector {
 // awaiting returns the selectors that an announced object is entering or may stay
 // in, and that have not been read since.
 func (c *Cache) awaiting(e *entry) []*selector {
-	if e.lag == nil || !e.lag.announced {
+	if e.shortfall == nil || !e.shortfall.announced {
 		return nil
 	}
-	return slices.DeleteFunc(c.matching(e.home.name, e.lag.labels), func(s *selector) bool {
-		return s.phase == unread || s.readAt >= e.lag.fillTo
+	return slices.DeleteFunc(c.matching(e.home.name, e.shortfall.labels), func(s *selector) bool {
+		return s.phase == unread || s.readAt >= e.shortfall.fillTo
 	})
 }
 
@@ -235,13 +240,14 @@ func (u *update) prune(e *entry) {
 	}
 
 	if e.object != nil && !u.config.Unordered {
-		// Whatever has this same version of the object may give it back.
-		if written, err := u.versionOf(e.object.ResourceVersion); err == nil {
+		// The content is being dropped. The version goes down to the object's own, so
+		// that a read which brings the same object again is not ignored as old.
+		if written, err := u.takeVersion(e.object.ResourceVersion); err == nil {
 			e.version = min(e.version, written)
 		}
 	}
 	e.setContent(nil, nil)
-	e.editLag().unknown = true
+	e.ensureShortfall().unknown = true
 	switch {
 	case e.named():
 	case len(u.awaiting(e)) > 0:
@@ -251,8 +257,8 @@ func (u *update) prune(e *entry) {
 		delete(e.home.entries, e.name)
 		delete(u.entering, e)
 		if len(u.scans) > 0 || len(e.home.selectors) > 0 || len(u.root.selectors) > 0 {
-			if e.lag.announced {
-				e.version = max(e.version, e.lag.fillTo)
+			if e.shortfall.announced {
+				e.version = max(e.version, e.shortfall.fillTo)
 			}
 			u.rememberGone(e.key(), e.version)
 		}

@@ -69,7 +69,7 @@ func (c *Cache) FailFill(scope kinds.Scope, f *Failure, which Which) {
 		return
 	}
 	var waiting []*selector
-	if which == All && e.lag != nil && e.lag.announced {
+	if which == All && e.shortfall != nil && e.shortfall.announced {
 		waiting = append(c.awaiting(e), c.holders(e)...)
 	}
 	u.failName(e, f, which)
@@ -81,10 +81,18 @@ func (c *Cache) FailFill(scope kinds.Scope, f *Failure, which Which) {
 }
 
 func (u *update) failName(e *entry, f *Failure, which Which) {
-	if !e.named() || !which.includes(!e.pending()) {
+	if !e.named() {
 		return
 	}
-	before, l := e.view(), e.editLag()
+	if !which.includes(!e.pending()) {
+		if which == OnlyUnserved && e.shortfall != nil && e.shortfall.lacking {
+			before := e.view()
+			e.shortfall.failure = f
+			u.settle(e, before, false)
+		}
+		return
+	}
+	before, l := e.view(), e.ensureShortfall()
 	l.pending, l.failure = true, f
 	// Nothing that the entry has now may be passed off as an answer later.
 	l.minVersion = max(u.newest, e.version)

@@ -65,7 +65,7 @@ func (u *update) expire(idle *Subscription) *entry {
 		u.removeSelector(s)
 	case e != nil && !e.named():
 		u.released(e.home, e.scope())
-		if l := e.lag; l != nil {
+		if l := e.shortfall; l != nil {
 			l.pending, l.failure, l.minVersion, l.lacking = false, nil, 0, false
 			if !l.announced {
 				l.fillTo = 0

@@ -150,7 +150,7 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 
 // announce makes a fill due. Its readers get what the entry has until then.
 func (u *update) announce(e *entry, n *news, selectors []*selector) {
-	l := e.editLag()
+	l := e.ensureShortfall()
 	if _, subscribed := e.tenant(); !subscribed && len(selectors) == 0 && len(u.holders(e)) == 0 && e.named() {
 		// A fill for nobody would be wasted. Whoever returns will have to wait for one.
 		l.pending, l.minVersion = true, max(l.minVersion, n.version)
@@ -183,7 +183,7 @@ func (u *update) advance(e *entry, n *news, same bool, next *values, selectors [
 	}
 	e.version = n.version
 	e.setContent(identityAmong(identity, next), next)
-	if l := e.lag; l != nil {
+	if l := e.shortfall; l != nil {
 		l.unknown, l.lacking = false, false
 		if l.announced && tooOldFor != 0 {
 			// This is the fill that the selector was waiting for, but the selector has
@@ -192,7 +192,8 @@ func (u *update) advance(e *entry, n *news, same bool, next *values, selectors [
 			u.demandFill(e)
 		}
 		if n.read != nil && n.read.marks[e] == madeLater && l.fillTo == 0 {
-			// The cache has remembered every event that it dropped since the read began.
+			// This entry was made after the read began. Any event dropped since then left
+			// its version in gone, so news that got this far has missed none.
 			l.minVersion = 0
 		}
 	}

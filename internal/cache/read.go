@@ -9,8 +9,9 @@ import (
 )
 
 // A Read takes the complete state of a scope at one version: a fill, or a narrow
-// watch's initial state. Each object is applied as it arrives. The version comes
-// last, but an object was as it arrives from its own resourceVersion until then.
+// watch's initial state. Each object is applied as it arrives. The list's
+// resourceVersion arrives last. Until then, each object counts as current at its own
+// resourceVersion or at oldest, whichever is later.
 //
 // One goroutine uses a Read, and must Close it. It changes nothing once its
 // context has ended.
@@ -34,7 +35,8 @@ type Read struct {
 	spareBudget int
 }
 
-// A mark is why an entry is not absent, although a read is complete.
+// A mark tells Finish not to treat an entry as deleted. It treats every unmarked
+// entry in the scope of a bulk read as absent.
 type mark int8
 
 const (
@@ -111,7 +113,7 @@ func (r *Read) Add(raw Raw) (wanted bool, err error) {
 	n := newsOf(raw)
 	u := r.cache.begin()
 	defer u.commit()
-	written, err := u.versionOf(n.identity.ResourceVersion)
+	written, err := u.takeVersion(n.identity.ResourceVersion)
 	if err != nil {
 		return false, err
 	}
@@ -139,7 +141,7 @@ func (r *Read) Remove(raw Raw) {
 func (r *Read) Finish(resourceVersion string) error {
 	u := r.cache.begin()
 	defer u.commit()
-	v, err := u.checked(resourceVersion, r.oldest)
+	v, err := u.noteVersion(resourceVersion, r.oldest)
 	switch {
 	case err != nil:
 		return err
@@ -185,7 +187,8 @@ func (r *Read) complete(u *update, s *selector, resets int32, v version) {
 		if r.marks[e] != arrived && e.version < v {
 			u.leave(s, e)
 		}
-		if u.step(); !valid() {
+		u.step()
+		if !valid() {
 			return
 		}
 	}
@@ -216,14 +219,14 @@ func (c *Cache) Check() func(resourceVersion string) error {
 	return func(resourceVersion string) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		_, err := c.checked(resourceVersion, oldest)
+		_, err := c.noteVersion(resourceVersion, oldest)
 		return err
 	}
 }
 
-// checked notes the version of an answer, which must not be older than oldest.
-func (c *Cache) checked(resourceVersion string, oldest version) (version, error) {
-	v, err := c.versionOf(resourceVersion)
+// noteVersion notes the version of an answer, which must not be older than oldest.
+func (c *Cache) noteVersion(resourceVersion string, oldest version) (version, error) {
+	v, err := c.takeVersion(resourceVersion)
 	if err == nil && v < oldest {
 		return 0, ErrWentBack
 	}
@@ -238,7 +241,7 @@ func (u *update) keepSpare(n *news) *entry {
 	if r == nil || len(r.spareShapes) == 0 || n.identity == nil || u.spareBytes+n.size > r.spareBudget {
 		return nil
 	}
-	e := u.name(n.key)
+	e := u.ensureNamed(n.key)
 	for i, common := range r.spareShapes {
 		idle := &Subscription{common: common}
 		u.link(&e.reference, idle)

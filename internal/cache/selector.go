@@ -21,10 +21,11 @@ type selector struct {
 	failure *Failure
 	// members are the entries that it matches. Each has a value in its shape.
 	members map[*entry]struct{}
-	// No object that is not a member matched at version, so older news adds none.
+	// At version the members were all the objects that matched, so older news must
+	// not add a member.
 	// readAt is the version of the last read that brought the members' content.
 	version, readAt version
-	// fillTo is as in a lag: the selector has a gap up to that version, or it is zero.
+	// fillTo is as in a shortfall: the selector has a gap up to that version, or it is zero.
 	fillTo version
 }
 

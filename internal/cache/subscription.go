@@ -182,7 +182,7 @@ func (s *Subscription) read() (*entry, *selector, error) {
 		return nil, nil, selector.failure.errorFor(s, selector.scope())
 	}
 	if _, state := e.view().answer(s.shape()); state != served {
-		return nil, nil, e.lag.failure.errorFor(s, e.scope())
+		return nil, nil, e.shortfall.failure.errorFor(s, e.scope())
 	}
 	return e, nil, nil
 }
@@ -261,17 +261,17 @@ func (u *update) insert(s *Subscription, q source.Query) {
 	var r *reference
 	var wasDue, isDue Due
 	if q.Name == "" {
-		home := u.namespace(scope.Namespace)
+		home := u.ensureNamespace(scope.Namespace)
 		selector := home.selector(q.Selector, q.Shape)
 		if selector == nil {
 			selector = home.newSelector(q.Selector, q.Shape)
 		}
 		r, wasDue, isDue = &selector.reference, selector.due(), selector.due()
 	} else {
-		e := u.name(keyOf(scope))
+		e := u.ensureNamed(keyOf(scope))
 		wasDue = e.due()
 		if e.object != nil && e.view().in(q.Shape) == nil {
-			e.editLag().lacking = true
+			e.ensureShortfall().lacking = true
 		}
 		r, isDue = &e.reference, e.due()
 	}
@@ -284,9 +284,9 @@ func (u *update) insert(s *Subscription, q source.Query) {
 	}
 }
 
-// name returns an object's entry for a subscription by name that is about to be
-// linked to it.
-func (u *update) name(key types.NamespacedName) *entry {
+// ensureNamed returns an object's entry, made ready for a subscription by name that
+// is about to be linked to it.
+func (u *update) ensureNamed(key types.NamespacedName) *entry {
 	e := u.entry(key)
 	if e == nil {
 		e = u.newEntry(key)
@@ -294,7 +294,7 @@ func (u *update) name(key types.NamespacedName) *entry {
 	if !e.named() {
 		e.home.count(Counts{References: 1})
 		if !u.currentThroughSelector(e) {
-			l := e.editLag()
+			l := e.ensureShortfall()
 			l.pending, l.minVersion = true, u.newest
 		}
 	}
@@ -302,13 +302,12 @@ func (u *update) name(key types.NamespacedName) *entry {
 }
 
 // currentThroughSelector reports whether a wide watch has been keeping an entry
-// current for some selector, and so will do the same for its name.
+// current for some selector, and so will do the same for its name. The watch must
+// cover the selector, which over all namespaces is more than covering the entry.
 func (c *Cache) currentThroughSelector(e *entry) bool {
-	if w := e.home.wideWatch(); w != nil && w.attached {
-		for _, s := range c.holders(e) {
-			if s.phase == serving && s.fillTo == 0 {
-				return true
-			}
+	for _, s := range c.holders(e) {
+		if w := s.home.wideWatch(); w != nil && w.attached && s.phase == serving && s.fillTo == 0 {
+			return true
 		}
 	}
 	return false

@@ -92,11 +92,11 @@ func (c *Cache) Attach(scope kinds.Scope, wide bool, resourceVersion string) (*W
 	var from version
 	if !c.config.Unordered {
 		var err error
-		if from, err = c.checked(resourceVersion, 0); err != nil {
+		if from, err = c.noteVersion(resourceVersion, 0); err != nil {
 			return nil, err
 		}
 	}
-	w := &Watch{home: c.namespace(scope.Namespace), scope: scope, wide: wide, reached: from}
+	w := &Watch{home: c.ensureNamespace(scope.Namespace), scope: scope, wide: wide, reached: from}
 	c.watches[w] = struct{}{}
 	switch {
 	case wide:
@@ -109,21 +109,25 @@ func (c *Cache) Attach(scope kinds.Scope, wide bool, resourceVersion string) (*W
 
 	u.walk(scope, wide, func(e *entry) {
 		before := e.view()
-		if e.catchUp(); e.named() && e.version < from {
-			l := e.editLag()
+		e.catchUp()
+		if e.named() && e.version < from {
+			l := e.ensureShortfall()
 			l.fillTo = max(l.fillTo, from)
 			if l.pending {
 				l.minVersion = max(l.minVersion, from)
 			}
 		}
-		if u.settle(e, before, false); wide && e.due() != NotDue {
+		u.settle(e, before, false)
+		if wide && e.due() != NotDue {
 			u.demandFill(e)
 		}
 	}, func(s *selector) {
-		if s.catchUp(); s.phase != unread && s.version < from {
+		s.catchUp()
+		if s.phase != unread && s.version < from {
 			s.fillTo = max(s.fillTo, from)
 		}
-		if u.settleSelector(s); wide && s.due() != NotDue {
+		u.settleSelector(s)
+		if wide && s.due() != NotDue {
 			u.demand(&s.reference, s.scope(), false)
 		}
 	})
@@ -154,7 +158,7 @@ func (w *Watch) Changed(raw Raw) (wanted bool, err error) {
 	n := newsOf(raw)
 	u := w.home.cache.begin()
 	defer u.commit()
-	if n.version, err = w.next(n.identity.ResourceVersion); err != nil {
+	if n.version, err = w.noteEventVersion(n.identity.ResourceVersion); err != nil {
 		return false, err
 	}
 	written := n.version // deliver raises it if the entry is known to be unchanged since
@@ -171,7 +175,7 @@ func (w *Watch) Deleted(raw Raw) (wanted bool, err error) {
 	n := newsOf(raw)
 	u := w.home.cache.begin()
 	defer u.commit()
-	if n.version, err = w.next(n.identity.ResourceVersion); err != nil || w.stopped {
+	if n.version, err = w.noteEventVersion(n.identity.ResourceVersion); err != nil || w.stopped {
 		return false, err
 	}
 	defer w.reach(n.version)
@@ -196,14 +200,14 @@ func (w *Watch) Bookmarked(resourceVersion string) error {
 	c := w.home.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	v, err := c.checked(resourceVersion, 0)
+	v, err := c.noteVersion(resourceVersion, 0)
 	w.reach(v)
 	return err
 }
 
-// next notes the version of an event, which must not be behind the last.
-func (w *Watch) next(resourceVersion string) (version, error) {
-	v, err := w.home.cache.checked(resourceVersion, 0)
+// noteEventVersion notes the version of an event, which must not be behind the last.
+func (w *Watch) noteEventVersion(resourceVersion string) (version, error) {
+	v, err := w.home.cache.noteVersion(resourceVersion, 0)
 	if err == nil && v < w.reached {
 		return 0, ErrUnordered
 	}

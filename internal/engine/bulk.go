@@ -15,10 +15,11 @@ import (
 )
 
 const (
-	// Fills that were made count towards a bulk read until none has been for madeLasts.
+	// Completed fills count in favour of a bulk read. The count is reset after
+	// madeLasts with no fill.
 	madeLasts = 5 * time.Second
-	// While the size of a scope's objects is unknown, the first page has so few, and
-	// each is so many times the one before. Little is lost if they turn out large.
+	// If the objects' size is unknown, the first page asks for firstPage objects, and
+	// each later page for pageGrowth times more. Little is lost if they turn out large.
 	firstPage, pageGrowth = 2, 8
 	// metadataSize is what an object's metadata is taken to be until it is measured.
 	metadataSize = 1 << 10
@@ -108,8 +109,9 @@ type bulk struct {
 	tenants map[string]bool
 }
 
-// parkIfCovered has a fill wait for a bulk read that is under way. A change to an
-// object does not wait, nor does a tenant who had no part in the backlog.
+// parkIfCovered has a fill wait for a running bulk read if it was queued before that
+// read began. A later one waits only if it is not for an announced change, and its
+// tenant already waits for that read.
 func (r *remote) parkIfCovered(f *fill) bool {
 	for _, b := range r.backlogsOver(f) {
 		if running := b.running; running != nil && (!f.queuedAt.After(running.began) || f.due != cache.Announced && running.tenants[f.tenant]) {
@@ -176,7 +178,7 @@ func (b *bulk) read() error {
 			b.backlog.Size = p.UnwantedBytes / p.Unwanted
 		}
 		// After a failure, each fill finds out for itself whether it can be read.
-		if errors.Is(err, errDearer) || b.failed(err) {
+		if errors.Is(err, errDearer) || b.handleError(err) {
 			b.backlog.abandonedAt = p.Fills
 		} else if err == nil {
 			b.backlog.abandonedAt = 0

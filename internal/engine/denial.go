@@ -10,8 +10,9 @@ import (
 	"github.com/duckwatch/duckwatch/internal/pace"
 )
 
-// minStepDown keeps a short re-check interval from making every step down visible.
-const minStepDown = 2 * time.Second
+// minHandOver is the least time that narrower watches get to start, after a wide one
+// is denied, before its readers see ErrPending.
+const minHandOver = 2 * time.Second
 
 // denied takes the server's refusal of the watch, or of a fill under it.
 func (w *watcher) denied(denial kinds.Denial) {
@@ -36,13 +37,16 @@ func (w *watcher) denied(denial kinds.Denial) {
 	// No narrower watch has better credentials.
 	if !w.spec.Wide || denial.Unauthenticated {
 		if changed {
-			w.stepDown(false)
+			w.takeBack()
+		}
+		// Each probe of a selector begins a read, and so would have it gather members.
+		if changed || !w.spec.Wide {
 			w.fail(cache.All)
 		}
 		w.awaitProbe()
 		return
 	}
-	if previous == nil {
+	if previous == nil && w.attachment != nil { // or else it never served anything
 		w.withdrawSoon()
 	}
 	// A review is of one namespace, and says nothing of the others.
@@ -57,20 +61,20 @@ func (w *watcher) denied(denial kinds.Denial) {
 	w.awaitProbe()
 }
 
-// withdrawSoon bounds how long a revoked wide watch's entries are served while
-// narrower watches are tried, to what is left of the access re-check interval.
+// withdrawSoon drops the entries of a revoked wide watch that no narrower one covers by
+// the end of the re-check interval. Until then they are still served.
 func (w *watcher) withdrawSoon() {
 	r := w.remote
-	r.later(max(r.engine.config.AccessRecheck*14/100, minStepDown), func() {
+	r.later(max(r.engine.connection.AfterRecheck(), minHandOver), func() {
 		r.cache.Fail(w.spec.Scope, true, nil, cache.OnlyServed)
 	})
 }
 
 // follow has narrower watches answer for a denied wide one, as far as rules allow.
 func (w *watcher) follow(rules access.Rules) {
-	if !w.steppedDown || !rules.Equal(w.rules) {
+	if !w.handedOver || !rules.Equal(w.rules) {
 		w.rules = rules
-		w.stepDown(true)
+		w.handOver()
 	}
 }
 
@@ -95,7 +99,7 @@ func (w *watcher) grant() access.Grant {
 }
 
 func (w *watcher) awaitProbe() {
-	answers := !w.steppedDown
+	answers := !w.handedOver
 	w.remote.engine.prober.Add(w.ctx, access.Probe{
 		Grant: w.grant(), Tenant: w.spec.Tenant, Wide: w.spec.Wide,
 		Urgent: func() bool { return answers || w.excludes.Load() },

@@ -86,13 +86,15 @@ func (r *remote) requeue(f *fill) {
 	r.setPhase(f, busy)
 	if f.due = r.cache.Due(f.scope); f.due == cache.NotDue || r.attachedOver(f.home) == nil {
 		f.phase = done
-		if delete(f.home.fills, f.scope); len(f.home.fills) == 0 {
+		delete(f.home.fills, f.scope)
+		if len(f.home.fills) == 0 {
 			f.home.fills = nil
 			r.removeIfEmpty(f.home)
 		}
 		return
 	}
-	if r.setPhase(f, queued); was != queued {
+	r.setPhase(f, queued)
+	if was != queued {
 		f.queuedAt = time.Now()
 		claim := pace.Claim{Resource: r.route.resource.GroupResource(), Tenant: f.tenant}
 		r.engine.connection.Scheduler.Go(r.ctx, claim, func(turn *pace.Turn) { r.takeTurn(f, turn) })
@@ -147,7 +149,8 @@ func (r *remote) chooseRequest(f *fill) func() error {
 	if f.phase != queued {
 		return nil
 	}
-	if r.requeue(f); f.phase != queued {
+	r.requeue(f)
+	if f.phase != queued {
 		return nil
 	}
 	if time.Now().Before(r.throttledUntil) {
@@ -201,7 +204,7 @@ func (a attempt) readReference(f *fill) error {
 		err = read.Finish(version)
 	}
 	r.locked(func() {
-		if a.failed(err) {
+		if a.handleError(err) {
 			r.retry(f, err, a.began)
 			return
 		}
@@ -214,9 +217,10 @@ func (a attempt) readReference(f *fill) error {
 	return err
 }
 
-// failed deals with the errors that call for another kind of request, or for
-// another watch. It reports whether err is any other.
-func (a attempt) failed(err error) bool {
+// handleError reacts to the outcome of a request for fills, and reports whether they
+// must back off before they are tried again. They need not if the error only calls
+// for another kind of request, or for another watch.
+func (a attempt) handleError(err error) (backOff bool) {
 	r, code := a.remote, kubeapi.Code(err)
 	switch {
 	case err == nil, a.ctx.Err() != nil, errors.Is(err, shape.ErrNeedsJSON):
@@ -232,7 +236,7 @@ func (a attempt) failed(err error) bool {
 		if errors.Is(err, shape.ErrGarbled) {
 			r.anyDepth.Store(true)
 		}
-		if wait := kubeapi.RetryAfter(err); wait > 0 {
+		if wait := kubeapi.RetryAfter(err); wait > 0 && code == http.StatusTooManyRequests {
 			r.throttled, r.throttledUntil = err, time.Now().Add(wait)
 		}
 		return true

@@ -116,6 +116,7 @@ func (e *Engine) withCache(q source.Query, use func(*cache.Cache)) {
 	r, err := k.route(q)
 	if k.supplies[r] == nil {
 		k.add(newSupply(k, r, err))
+		k.supplies[r].schedule() // this closes it again if use adds nothing
 	}
 	use(k.supplies[r].cache)
 }
@@ -131,7 +132,8 @@ func (k *kind) ask(version string) {
 	if !r.resolved() {
 		k.engine.discovery.request()
 	}
-	if k.count(); k.rerouted {
+	k.updateQuotaPlace()
+	if k.rerouted {
 		go k.engine.update(k, func() {})
 	}
 }
@@ -169,8 +171,8 @@ func (k *kind) resolve(r *resolution, resource kinds.Resource, err error) {
 	r.resource, r.err, k.rerouted = resource, err, true
 }
 
-// count takes or returns the kind's place in the quota.
-func (k *kind) count() {
+// updateQuotaPlace takes or returns the kind's place in the quota.
+func (k *kind) updateQuotaPlace() {
 	wanted := false
 	for _, r := range k.versions {
 		wanted = wanted || r.resource.Watchable

@@ -118,6 +118,7 @@ func newModel(t *testing.T, seed uint64) *model {
 	for range 40 {
 		m.write()
 	}
+	elapse(time.Minute) // for the informer to catch up
 	m.calm = s.version()
 	return m
 }

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	informers "k8s.io/client-go/tools/cache"
 
 	"github.com/duckwatch/duckwatch/internal/cache"
@@ -61,8 +63,9 @@ func (e *Engine) informerFor(q source.Query, resource kinds.Resource) (found *re
 
 // borrowed supplies a cache from a registered informer.
 //
-// The informer's store runs ahead of its handlers, so an event only says which object
-// to look up there. The store never goes back, and neither then does the cache.
+// Fills read the informer's store, which runs ahead of its handlers. So an event that
+// is not plainly newer than the cache only says which object to look up there. The
+// store never goes back, and neither then does the cache.
 type borrowed struct {
 	*supply
 	*registration
@@ -91,7 +94,9 @@ func (b *borrowed) scope() kinds.Scope { return kinds.Scope{Namespace: b.namespa
 
 func (b *borrowed) follow() {
 	handle, err := b.informer.AddEventHandler(informers.ResourceEventHandlerFuncs{
-		AddFunc: b.event, UpdateFunc: func(_, obj any) { b.event(obj) }, DeleteFunc: b.event,
+		AddFunc:    func(obj any) { b.event(obj, false) },
+		UpdateFunc: func(_, obj any) { b.event(obj, false) },
+		DeleteFunc: func(obj any) { b.event(obj, true) },
 	})
 	if err != nil {
 		b.fail("its registered informer has stopped")
@@ -125,7 +130,7 @@ func (b *borrowed) fail(cause string) {
 	})
 }
 
-func (b *borrowed) event(obj any) {
+func (b *borrowed) event(obj any, deleted bool) {
 	if tombstone, ok := obj.(informers.DeletedFinalStateUnknown); ok {
 		obj = tombstone.Obj
 	}
@@ -135,14 +140,28 @@ func (b *borrowed) event(obj any) {
 	}
 	b.looking.Lock()
 	defer b.looking.Unlock()
-	// An unordered cache has no error to give, and a misfit is none.
-	switch current := b.lookUp(changed.GetNamespace(), changed.GetName()); {
-	case b.record == nil:
-	case current != nil:
-		_, _ = b.record.Changed(b.rawOf(current))
-	default:
-		_, _ = b.record.Deleted(b.rawOf(changed))
+	if b.record == nil {
+		return
 	}
+	current, cached := changed, b.cache.Identity(types.NamespacedName{Namespace: changed.GetNamespace(), Name: changed.GetName()})
+	if deleted || !supersedes(changed, cached) {
+		current = b.lookUp(changed.GetNamespace(), changed.GetName())
+	}
+	// An unordered cache has no error to give, and a misfit is none.
+	if current != nil {
+		_, _ = b.record.Changed(b.rawOf(current, cached))
+	} else {
+		_, _ = b.record.Deleted(b.rawOf(changed, cached))
+	}
+}
+
+// supersedes reports whether o is a later version of the cached object, which may be nil.
+func supersedes(o metav1.Object, cached *shape.Object) bool {
+	if cached == nil || cached.UID != string(o.GetUID()) {
+		return false
+	}
+	order, err := resourceversion.CompareResourceVersion(o.GetResourceVersion(), cached.ResourceVersion)
+	return err == nil && order > 0
 }
 
 func (b *borrowed) covers(o metav1.Object) bool {
@@ -206,7 +225,7 @@ func (b *borrowed) fill(read *cache.Read, look func(add func(metav1.Object))) {
 	defer read.Close()
 	b.looking.Lock()
 	defer b.looking.Unlock()
-	look(func(o metav1.Object) { _, _ = read.Add(b.rawOf(o)) }) // as in event
+	look(func(o metav1.Object) { _, _ = read.Add(b.rawOf(o, nil)) }) // as in event
 	_ = read.Finish("")
 }
 
@@ -238,11 +257,15 @@ type stored struct {
 	json     []byte
 }
 
-func (b *borrowed) rawOf(o metav1.Object) *stored {
-	return &stored{object: o, from: b, identity: &shape.Object{
-		Namespace: o.GetNamespace(), Name: o.GetName(), UID: string(o.GetUID()), ResourceVersion: o.GetResourceVersion(),
-		Labels: shape.NewLabels(o.GetLabels()),
-	}}
+// rawOf takes the version of the object that is cached, or nil.
+func (b *borrowed) rawOf(o metav1.Object, cached *shape.Object) *stored {
+	identity := &shape.Object{Namespace: o.GetNamespace(), Name: o.GetName(), UID: string(o.GetUID()), ResourceVersion: o.GetResourceVersion()}
+	if cached != nil && cached.Labels.Equal(o.GetLabels()) {
+		identity.Labels = cached.Labels // interning them again is half the cost of an event
+	} else {
+		identity.Labels = shape.NewLabels(o.GetLabels())
+	}
+	return &stored{identity: identity, object: o, from: b}
 }
 
 func (s *stored) Identity() *shape.Object { return s.identity }

@@ -24,7 +24,7 @@ func (e *Engine) update(k *kind, edit func()) {
 	}
 	supplies := slices.Collect(maps.Values(k.supplies))
 	edit()
-	k.count()
+	k.updateQuotaPlace()
 	rerouted := k.rerouted
 	k.rerouted = false
 	e.mu.Unlock()
@@ -99,7 +99,7 @@ func (k *kind) tidy() {
 		return len(k.supplies) == 0 || !r.resolved() && !asked[version]
 	})
 	if len(k.supplies) == 0 {
-		k.count()
+		k.updateQuotaPlace()
 		delete(k.engine.kinds, k.GroupKind)
 	}
 }

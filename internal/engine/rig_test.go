@@ -10,6 +10,9 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"go.opentelemetry.io/otel"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	"go.uber.org/goleak"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -46,6 +49,7 @@ type rig struct {
 	factory *duck.InformerFactory
 	tracker *tracker.Tracker
 	logs    *observer.ObservedLogs
+	metrics *sdkmetric.ManualReader
 	// kind is what get reads.
 	kind kinds.Resource
 
@@ -64,8 +68,10 @@ func simulate(t *testing.T, test func(*testing.T, *rig), options ...duck.Option)
 func newRig(t *testing.T, s *server, options []duck.Option, wrap func(source.Source) source.Source) *rig {
 	t.Helper()
 	core, logs := observer.New(zap.InfoLevel)
+	metrics := sdkmetric.NewManualReader()
+	otel.SetMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(metrics))) // no test here is parallel
 	factory := must(duck.NewInformerFactory(logging.WithLogger(t.Context(), zap.New(core).Sugar()), s.config("cluster"), options...))
-	r := &rig{t: t, server: s, factory: factory, logs: logs, kind: widgets, wakes: map[types.NamespacedName]int{}}
+	r := &rig{t: t, server: s, factory: factory, logs: logs, metrics: metrics, kind: widgets, wakes: map[types.NamespacedName]int{}}
 	r.ctx = source.With(t.Context(), source.NewHandle(wrap((*source.Handle)(factory).Source())))
 	r.tracker = tracker.New(r.ctx, r.wake)
 	return r
@@ -155,12 +161,19 @@ func (r *rig) scopes() counts {
 	return found
 }
 
-// cached returns how many objects the factory holds.
+// cached returns how many objects the factory holds, as its metric says.
 func (r *rig) cached() (objects int) {
-	for _, w := range r.factory.Watches() {
-		objects += w.Objects
+	var collected metricdata.ResourceMetrics
+	if err := r.metrics.Collect(r.ctx, &collected); err != nil {
+		r.t.Fatal(err)
 	}
-	return objects
+	for _, m := range collected.ScopeMetrics[0].Metrics {
+		if m.Name == "duckwatch.cached.objects" {
+			return int(m.Data.(metricdata.Gauge[int64]).DataPoints[0].Value)
+		}
+	}
+	r.t.Fatal("there is no metric of cached objects")
+	return 0
 }
 
 // elapse moves the bubble's clock on, and lets all that it set off finish.

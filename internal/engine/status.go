@@ -23,8 +23,8 @@ type rows struct {
 
 type row struct {
 	source.WatchStatus
-	// stepsDown says that narrower watches answer for a wide one's references.
-	stepsDown bool
+	// handedOver says that narrower watches answer for a wide one's references.
+	handedOver bool
 }
 
 func (t *rows) watchers() []*watcher {
@@ -115,7 +115,7 @@ func (r *remote) addStatus(g *telemetry.Gauges) {
 	for _, cluster := range []bool{false, true} {
 		for i, w := range watchers {
 			switch namespace := w.spec.Scope.Namespace; {
-			case !w.spec.Wide || (namespace == "") != cluster || rows[i].stepsDown && !w.excludes.Load():
+			case !w.spec.Wide || (namespace == "") != cluster || rows[i].handedOver && !w.excludes.Load():
 			case cluster:
 				give(i, r.cache.Totals(), takenInAll)
 			default:
@@ -125,7 +125,7 @@ func (r *remote) addStatus(g *telemetry.Gauges) {
 	}
 
 	for _, each := range rows {
-		if each.State == source.StateReconnecting && !each.stepsDown {
+		if each.State == source.StateReconnecting && !each.handedOver {
 			g.Staleness = max(g.Staleness, time.Since(each.Since))
 		}
 		g.Watches = append(g.Watches, each.WatchStatus)

@@ -41,8 +41,8 @@ type watcher struct {
 	// failure is what the references get that it answers for, or nil.
 	failure *cache.Failure
 	refused bool
-	// steppedDown says that narrower watches answer for a wide one's references.
-	steppedDown bool
+	// handedOver says that narrower watches answer for a wide one's references.
+	handedOver bool
 	// denial is the last one, until the watch is live again. rules is what the server
 	// said was allowed instead.
 	denial *kinds.Denial
@@ -62,9 +62,9 @@ func (r *remote) newWatcher(n *namespace, d cache.Demand, wide bool) *watcher {
 	return w
 }
 
-// answers reports whether a wide watcher, which may be nil, is the one whose state
-// its references get.
-func (w *watcher) answers() bool { return w != nil && !w.steppedDown }
+// responsible reports whether the references under a wide watcher, which may be nil,
+// wait for it and get its errors, instead of having watches of their own.
+func (w *watcher) responsible() bool { return w != nil && !w.handedOver }
 
 func (w *watcher) live() bool { return w.run != nil && w.run.state == watch.Live }
 
@@ -132,7 +132,7 @@ func (w *watcher) refuse() {
 			"reference refused: a watch on %s would pass the limit of %d open watches; raise it with duck.WithWatchLimit",
 			r.route.resource.GroupResource(), r.engine.config.WatchLimit)
 		w.failure, w.denial = &cache.Failure{Reason: failure.Refused, Err: func(kinds.Scope) error { return err }}, nil
-		w.stepDown(false)
+		w.takeBack()
 		w.fail(cache.All)
 		w.show(string(failure.Refused), err)
 	}
@@ -143,14 +143,19 @@ func (w *watcher) fail(which cache.Which) {
 	w.remote.cache.Fail(w.spec.Scope, w.spec.Wide, w.failure, which)
 }
 
-// stepDown says whether narrower watches are to answer for a wide one's references.
-func (w *watcher) stepDown(down bool) {
-	if !down {
-		w.rules = access.Rules{}
-	}
+// handOver has narrower watches answer for a wide one's references.
+func (w *watcher) handOver() { w.setHandedOver(true) }
+
+// takeBack makes a wide watcher responsible for its references again.
+func (w *watcher) takeBack() {
+	w.rules = access.Rules{}
+	w.setHandedOver(false)
+}
+
+func (w *watcher) setHandedOver(handedOver bool) {
 	if w.spec.Wide {
-		w.steppedDown = down
-		w.remote.rows.edit(w, func(r *row) { r.stepsDown = down })
+		w.handedOver = handedOver
+		w.remote.rows.edit(w, func(r *row) { r.handedOver = handedOver })
 		w.remote.replanUnder(w.home)
 	}
 }
@@ -181,7 +186,7 @@ func (w *watcher) connected(version string) {
 		go r.engine.prober.Granted(w.grant())
 	}
 	w.failure, w.denial = nil, nil
-	w.stepDown(false)
+	w.takeBack()
 	w.show(source.StateLive, nil)
 	if w.spec.Wide {
 		w.home.noteCount(int(w.run.count.Load()))
@@ -210,7 +215,7 @@ func (w *watcher) interrupted(status watch.Status) {
 		}
 		return
 	}
-	if w.steppedDown && w.denial != nil {
+	if w.handedOver && w.denial != nil {
 		return // it goes on counting as denied, so that the narrower watches serve
 	}
 
@@ -226,9 +231,9 @@ func (w *watcher) interrupted(status watch.Status) {
 		which = cache.All
 	}
 	switch {
-	case w.steppedDown:
+	case w.handedOver:
 	case w.spec.Wide && broken && plan.FallsBack(r.demandUnder(w.home)):
-		w.stepDown(true)
+		w.handOver()
 	case w.run.failed == nil || *w.run.failed != which:
 		w.run.failed = &which
 		w.fail(which)

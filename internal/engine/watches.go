@@ -71,12 +71,12 @@ type namespace struct {
 
 func newRemote(s *supply) *remote {
 	r := &remote{supply: s, engine: s.kind.engine, namespaces: map[string]*namespace{}, outdated: map[*namespace]struct{}{}}
-	r.root = r.namespace("")
+	r.root = r.ensureNamespace("")
 	return r
 }
 
-// namespace returns a namespace, new if need be.
-func (r *remote) namespace(name string) *namespace {
+// ensureNamespace returns a namespace, new if need be.
+func (r *remote) ensureNamespace(name string) *namespace {
 	n := r.namespaces[name]
 	if n == nil {
 		n = &namespace{name: name}
@@ -86,7 +86,9 @@ func (r *remote) namespace(name string) *namespace {
 }
 
 func (r *remote) removeIfEmpty(n *namespace) {
-	if _, outdated := r.outdated[n]; !outdated && n != r.root && n.references == 0 && n.wide == nil && len(n.narrow) == 0 && len(n.fills) == 0 {
+	_, outdated := r.outdated[n]
+	empty := !outdated && n.references == 0 && n.wide == nil && len(n.narrow) == 0 && len(n.fills) == 0
+	if empty && n != r.root && r.namespaces[n.name] == n {
 		delete(r.namespaces, n.name)
 	}
 }
@@ -104,21 +106,22 @@ func (r *remote) changed(changes cache.Changes) {
 		if r.cache.Referenced(scope) {
 			continue
 		}
-		n := r.namespace(scope.Namespace)
+		n := r.ensureNamespace(scope.Namespace)
 		n.narrow[scope].stop()
 		n.include(scope)
 		r.planSoon(n)
 	}
 	for _, d := range changes.Demands {
-		n := r.namespace(d.Scope.Namespace)
+		n := r.ensureNamespace(d.Scope.Namespace)
+		// This comes first, so that the namespace is kept if no fill turns out to be due.
+		if d.Subscribed {
+			n.tenant, n.arrived, r.planDelayed = d.Tenant, append(n.arrived, d), time.Now()
+			r.planSoon(n)
+		}
 		if r.attachedOver(n) != nil {
 			r.wantFill(n, d)
 		} else {
 			n.narrow[d.Scope].resyncIfUnserved()
-		}
-		if d.Subscribed {
-			n.tenant, n.arrived, r.planDelayed = d.Tenant, append(n.arrived, d), time.Now()
-			r.planSoon(n)
 		}
 		r.removeIfEmpty(n)
 	}
@@ -204,7 +207,7 @@ func (r *remote) planWide(n *namespace, width plan.Width) {
 		References: n.references, ManyReferences: n.manyReferences, ManyWatches: r.manyWatches,
 	}, n.wanted)
 	cluster := r.root.wide
-	switch underCluster := n != r.root && cluster.answers(); {
+	switch underCluster := n != r.root && cluster.responsible(); {
 	case n.wide != nil && (!n.wanted || underCluster && cluster.live()):
 		n.wide.stop()
 		r.replanUnder(n)
@@ -221,10 +224,10 @@ func (r *remote) planNarrow(n *namespace) {
 	arrived := n.arrived
 	n.arrived = nil
 	wide := r.root.wide
-	if !wide.answers() {
+	if !wide.responsible() {
 		wide = n.wide
 	}
-	if wide.answers() {
+	if wide.responsible() {
 		n.allNarrow = false
 		if wide.live() {
 			for _, w := range n.narrow {
@@ -250,7 +253,8 @@ func (r *remote) planNarrow(n *namespace) {
 			n.exclude(d.Scope)
 			r.cache.Fail(d.Scope, false, n.wide.failure, cache.All)
 		case w == nil:
-			if n.include(d.Scope); n.narrow == nil {
+			n.include(d.Scope)
+			if n.narrow == nil {
 				n.narrow = map[kinds.Scope]*watcher{}
 			}
 			n.narrow[d.Scope] = r.newWatcher(n, d, false)
@@ -272,7 +276,8 @@ func (n *namespace) exclude(scope kinds.Scope) {
 }
 
 func (n *namespace) include(scope kinds.Scope) {
-	if delete(n.excluded, scope); n.wide != nil && len(n.excluded) == 0 {
+	delete(n.excluded, scope)
+	if n.wide != nil && len(n.excluded) == 0 {
 		n.wide.excludes.Store(false)
 	}
 }
@@ -297,7 +302,8 @@ func (r *remote) noteNoise(n *namespace) {
 	n.noisy = true
 	r.planSoon(n)
 	r.later(noiseLasts, func() {
-		if n.noisy = false; r.namespaces[n.name] == n {
+		n.noisy = false
+		if r.namespaces[n.name] == n {
 			r.planSoon(n)
 		}
 	})

@@ -46,6 +46,18 @@ func (l Labels) All() iter.Seq2[string, string] {
 	}
 }
 
+// Equal reports whether the set holds exactly m's entries.
+func (l Labels) Equal(m map[string]string) bool {
+	n := 0
+	for key, value := range l.All() {
+		if other, has := m[key]; !has || other != value {
+			return false
+		}
+		n++
+	}
+	return n == len(m)
+}
+
 // Lookup returns a label's value, and whether it is set.
 func (l Labels) Lookup(label string) (string, bool) {
 	for key, value := range l.All() {

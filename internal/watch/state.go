@@ -71,9 +71,9 @@ func (s *state) attempting() {
 	}
 }
 
-// queued is called before the wait for a turn, which is no outage. It reports
+// pauseDeadline is called before the wait for a turn, which is no outage. It reports
 // whether the watch is serving readers.
-func (s *state) queued() (serving bool) {
+func (s *state) pauseDeadline() (serving bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopTimer()

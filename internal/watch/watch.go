@@ -71,6 +71,16 @@ type Shared struct {
 // the first watch of a new kind, pass without turning any condition false.
 func (s *Shared) Patience() time.Duration { return min(5*time.Second, s.StalenessBound) }
 
+// lifetime is how long a request lasts before the watch is opened again, which has its
+// access checked.
+func (s *Shared) lifetime() time.Duration {
+	return pace.Jitter(s.AccessRecheck*70/100, s.AccessRecheck*85/100)
+}
+
+// AfterRecheck is how much of the re-check interval is certain to be left when a watch
+// finds that its access has been revoked.
+func (s *Shared) AfterRecheck() time.Duration { return s.AccessRecheck * 14 / 100 }
+
 // A Spec says what to watch.
 type Spec struct {
 	Resource kinds.Resource
@@ -160,7 +170,7 @@ func (w *Watch) Run(ctx context.Context, turn *pace.Turn) {
 			w.backoff.Sleep(ctx, err)
 		}
 		claim := w.spec.Claim()
-		claim.Reconnect = w.state.queued()
+		claim.Reconnect = w.state.pauseDeadline()
 		if turn, err = w.shared.Scheduler.Wait(ctx, claim); err != nil {
 			return
 		}
@@ -177,8 +187,7 @@ func (w *Watch) attempt(ctx context.Context, turn *pace.Turn) error {
 	if w.resync.Swap(false) {
 		w.version = ""
 	}
-	// What is left of the interval is for trying narrower watches after a denial.
-	lifetime := pace.Jitter(w.shared.AccessRecheck*7/10, w.shared.AccessRecheck*85/100)
+	lifetime := w.shared.lifetime()
 
 	stream, err := w.connect(ctx, lifetime)
 	if reopens(ctx, err) {

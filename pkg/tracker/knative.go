@@ -125,7 +125,7 @@ func (t *Tracker) lease(key types.NamespacedName, q source.Query) (subscription 
 		if t.stopped {
 			return nil, false, nil // a controller that drains its queue must not see failures
 		}
-		o := t.observer(key)
+		o := t.ensureObserver(key)
 		if d = o.find(q); d != nil {
 			break
 		}

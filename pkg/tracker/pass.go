@@ -57,7 +57,7 @@ func (t *Tracker) Observe(ctx context.Context, key types.NamespacedName, reconci
 func (t *Tracker) begin(ctx context.Context, key types.NamespacedName) *pass {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	o := t.observer(key)
+	o := t.ensureObserver(key)
 	o.passes++
 	p := &pass{Context: ctx, observer: o, causes: o.wakes.records(key)}
 	o.wakes = nil

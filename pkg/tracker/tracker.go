@@ -60,8 +60,9 @@ func (t *Tracker) unlockAndCancel() {
 }
 
 // New returns a tracker on the informer factory of ctx; without one, every read
-// fails and says so. It calls wake, which must not block, from any goroutine
-// and with no lock held. When ctx ends it forgets all observers.
+// fails and says so. It calls wake from any goroutine. wake may use the tracker and
+// the factory, but must not block, because a watch waits for it. When ctx ends the
+// tracker forgets all observers.
 func New(ctx context.Context, wake func(types.NamespacedName), opts ...Option) *Tracker {
 	t := &Tracker{
 		options: options{referenceLimit: defaultReferenceLimit},
@@ -141,8 +142,8 @@ func (t *Tracker) find(key types.NamespacedName) *observer {
 	return nil
 }
 
-// observer returns the observer for key, new if need be. mu is held.
-func (t *Tracker) observer(key types.NamespacedName) *observer {
+// ensureObserver returns the observer for key, new if need be. mu is held.
+func (t *Tracker) ensureObserver(key types.NamespacedName) *observer {
 	if o := t.find(key); o != nil {
 		return o
 	}

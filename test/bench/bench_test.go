@@ -82,13 +82,13 @@ func TestMediansIgnoreAnOutlier(t *testing.T) {
 
 func TestBadFlagsNameTheirFault(t *testing.T) {
 	for args, want := range map[string]string{
-		"-only nmes":                   `no work "nmes"`,
-		"-objects 7":                   "multiple of 500",
-		"-runs 0":                      "at least 1",
-		"-smoke -publish docs":         "full size",
-		"-runs 2 -publish docs":        "3 runs",
-		"-only start -contenders Knat": "matches no contender",
-		"names":                        "unexpected argument",
+		"-only nmes":                    `no work "nmes"`,
+		"-objects 7":                    "multiple of 500",
+		"-runs 0":                       "at least 1",
+		"-smoke -publish docs":          "full size",
+		"-runs 2 -publish docs":         "3 runs",
+		"-only stress -contenders Knat": "matches no contender",
+		"names":                         "unexpected argument",
 	} {
 		if _, err := parseOptions(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", args, err, want)

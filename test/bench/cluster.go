@@ -1,19 +1,18 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
+	"context"
+	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"time"
+	"sync"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/yaml"
 
@@ -24,27 +23,37 @@ import (
 type cluster struct {
 	*testenv.Env
 	kubeconfig, etcd string
+	// stop may be called twice.
+	stop func()
 
-	pod           corev1.Pod
-	widget        *unstructured.Unstructured
-	pods, widgets int
+	pod       corev1.Pod
+	widget    *unstructured.Unstructured
+	seeded    map[string]int
+	resources sets.Set[schema.GroupVersionResource]
 }
-
-// putsPerTransaction is within etcd's default limit.
-const putsPerTransaction = 100
 
 func newCluster(t testenv.TB) *cluster {
 	var plane *envtest.ControlPlane
-	c := &cluster{Env: testenv.New(t,
-		testenv.WithEtcdFlag("quota-backend-bytes", fmt.Sprint(int64(8)<<30)),
-		func(p *envtest.ControlPlane) { plane = p },
-	)}
-	c.kubeconfig, c.etcd = c.Kubeconfig(t, c.Config()), plane.Etcd.URL.String()
+	env, err := testenv.Start(testenv.WithEtcdFlag("quota-backend-bytes", fmt.Sprint(int64(8)<<30)), func(p *envtest.ControlPlane) { plane = p })
+	fatal(t, err)
+	c := &cluster{Env: env, etcd: plane.Etcd.URL.String(), seeded: map[string]int{}, resources: sets.New(podResource, widgetCRD.GVR(), gaugeCRD.GVR())}
+	var heart errgroup.Group
+	ctx, cancel := context.WithCancel(t.Context())
+	heart.Go(func() error { return c.beat(ctx) })
+	c.stop = sync.OnceFunc(func() {
+		cancel()
+		fatal(t, errors.Join(heart.Wait(), env.Stop()))
+	})
+	t.Cleanup(c.stop)
+
+	c.kubeconfig = c.Kubeconfig(t, c.Config())
 	c.InstallDefinitions(t, widgetCRD.Definition(), gaugeCRD.Definition())
 	c.CreateNamespace(t, gaugeNamespace)
+	c.CreateNamespace(t, helmNamespace)
 	for i := range namespaces {
 		c.CreateNamespace(t, namespaceOf(i))
 	}
+	c.allowTenant(t)
 	fatal(t, runtime.DefaultUnstructuredConverter.FromUnstructured(c.template(t, podResource, podYAML).Object, &c.pod))
 	c.widget = c.template(t, widgetCRD.GVR(), widgetYAML)
 	return c
@@ -72,77 +81,4 @@ func (c *cluster) template(t testenv.TB, resource schema.GroupVersionResource, m
 	fatal(t, err)
 	t.Logf("a %s is %d bytes of JSON", stored.GetKind(), len(text))
 	return stored
-}
-
-// seed adds objects until there are so many. It writes to etcd, which takes
-// seconds where the API takes minutes, and restarts the server on the result.
-func (c *cluster) seed(t testenv.TB, pods, widgets int) {
-	if pods <= c.pods && widgets <= c.widgets {
-		return
-	}
-	start := time.Now()
-	c.StopAPIServer(t)
-	storage := protobuf.NewSerializer(nil, nil)
-	fatal(t, c.put("/registry/pods/", c.pods, pods, func(i int) ([]byte, error) {
-		return runtime.Encode(storage, podFrom(&c.pod, i))
-	}))
-	fatal(t, c.put("/registry/"+widgetCRD.Group+"/widgets/", c.widgets, widgets, func(i int) ([]byte, error) {
-		widget, err := widgetFrom(c.widget, i)
-		if err != nil {
-			return nil, err
-		}
-		return widget.MarshalJSON()
-	}))
-	c.pods, c.widgets = max(c.pods, pods), max(c.widgets, widgets)
-	c.StartAPIServer(t)
-
-	// Until its watch caches are full, the server turns watches away.
-	for _, resource := range []schema.GroupVersionResource{podResource, widgetCRD.GVR(), gaugeCRD.GVR()} {
-		testenv.Within(t, patience, func() error {
-			_, err := c.Dynamic.Resource(resource).List(t.Context(), metav1.ListOptions{LabelSelector: "absent"})
-			return err
-		})
-	}
-	t.Logf("seeded %d pods and %d widgets in %.1fs", c.pods, c.widgets, time.Since(start).Seconds())
-}
-
-// put stores objects from..to-1 through etcd's JSON gateway.
-func (c *cluster) put(prefix string, from, to int, encode func(i int) ([]byte, error)) error {
-	type operation struct {
-		Put struct {
-			Key   []byte `json:"key"`
-			Value []byte `json:"value"`
-		} `json:"requestPut"`
-	}
-	for ; from < to; from += putsPerTransaction {
-		operations := make([]operation, min(putsPerTransaction, to-from))
-		for i := range operations {
-			value, err := encode(from + i)
-			if err != nil {
-				return err
-			}
-			operations[i].Put.Key, operations[i].Put.Value = []byte(prefix+keyOf(from+i).String()), value
-		}
-		if err := c.transact(map[string][]operation{"success": operations}); err != nil {
-			return fmt.Errorf("writing %s to etcd: %w", prefix, err)
-		}
-	}
-	return nil
-}
-
-func (c *cluster) transact(transaction any) error {
-	body, err := json.Marshal(transaction)
-	if err != nil {
-		return err
-	}
-	response, err := http.Post(c.etcd+"/v3/kv/txn", "application/json", bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %s", response.Status, text)
-	}
-	return err
 }

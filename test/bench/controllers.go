@@ -29,12 +29,14 @@ type loop struct {
 	wakes   atomic.Int64
 }
 
-func (t *trial) newLoop(options ...duck.Option) *loop {
+func (t *trial) newLoop(options ...duck.Option) *loop { return t.newLoopWith(options) }
+
+func (t *trial) newLoopWith(options []duck.Option, trackerOptions ...tracker.Option) *loop {
 	l := &loop{factory: must(duck.NewInformerFactory(t.ctx, t.config, options...)), queue: workqueue.NewTyped[types.NamespacedName]()}
 	l.tracker = tracker.New(duck.WithInformerFactory(t.ctx, l.factory), func(key types.NamespacedName) {
 		l.wakes.Add(1)
 		l.queue.Add(key)
-	})
+	}, trackerOptions...)
 	return l
 }
 

@@ -4,9 +4,15 @@ import (
 	"context"
 	"fmt"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 
-	"github.com/duckwatch/duckwatch/pkg/duck"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
@@ -25,6 +31,8 @@ const (
 	spread layout = "spread" // each names a pod of the next namespace
 )
 
+var layouts = []layout{packed, spread}
+
 func (l layout) pod(pods, reference int) int {
 	if l == spread {
 		return reference
@@ -33,68 +41,116 @@ func (l layout) pod(pods, reference int) int {
 	return reference%perNamespace*namespaces + reference/perNamespace
 }
 
-const (
-	// mostNameWatches keeps the curve short: watches start at 50 a second.
-	mostNameWatches = 1000
-	// watchBound is the most watches that one kind and shape may hold.
-	watchBound = 100
-)
+// curvePoints are the counts of references on the cost curve.
+var curvePoints = []int{1, 10, 100, 1000, 10_000}
 
 func costName(references int, l layout) string { return fmt.Sprintf("%s-%d", l, references) }
 
-// costWork starts a controller whose observers each read one pod, with the
-// ladder free and with it cut short.
+func podLine(pod *corev1.Pod) string { return pod.Name + pod.Spec.NodeName }
+
+func readPlacement(ctx context.Context, key types.NamespacedName) (string, error) {
+	pod, err := tracker.Get[placement](ctx, reference(podKind, key))
+	if err != nil {
+		return "", err
+	}
+	return key.Name + pod.Spec.NodeName, nil
+}
+
+func readWholePod(ctx context.Context, key types.NamespacedName) (string, error) {
+	pod, err := tracker.Get[corev1.Pod](ctx, reference(podKind, key))
+	if err != nil {
+		return "", err
+	}
+	return podLine(pod), nil
+}
+
+// costWork starts a controller whose observers each read the node of one pod.
 func costWork(pods, references int, l layout) work {
-	read := func(options ...duck.Option) func(*trial) string {
+	key := func(i int) types.NamespacedName { return keyOf(l.pod(pods, i)) }
+	metered := func(open func(*trial) reader) func(*trial) string {
 		return func(t *trial) string {
-			keys, index := make([]types.NamespacedName, references), map[types.NamespacedName]int{}
-			for i := range keys {
-				keys[i] = keyOf(l.pod(pods, i))
-				index[keys[i]] = i
-			}
-			nodes := make([]string, references)
+			var answers []string
 			t.meter(func() any {
-				controller := t.newLoop(options...)
-				t.figures[passes] = float64(controller.start(t.ctx, keys, func(ctx context.Context, key types.NamespacedName) (bool, error) {
-					pod, err := tracker.Get[placement](ctx, reference(podKind, key))
-					if err == nil {
-						nodes[index[key]] = pod.Spec.NodeName
-					}
-					return true, err
-				})())
-				return controller
+				read := open(t)
+				answers = read(keysOf(references, key))
+				return read
 			})
-			if len(options) == 0 && t.figures[watches] > watchBound {
-				check(fmt.Errorf("%v watches were open at once, and the bound is %d", t.figures[watches], watchBound))
-			}
-			return lines(references, func(i int) string { return keys[i].Name + nodes[i] })
+			return digest(answers)
 		}
 	}
-	w := work{
-		name: costName(references, l), group: "cost", pods: pods,
+	duckwatch := func(read readOne) func(*trial) reader {
+		return func(t *trial) reader {
+			controller := t.newLoop()
+			must(controller.factory.RESTMapping(t.ctx, podKind))
+			t.discovered()
+			return controller.reader(t, read)
+		}
+	}
+	return work{
+		name: costName(references, l), group: "cost", seeds: []seed{podSeed(pods)},
 		want: func() string {
-			return lines(references, func(i int) string { return keyOf(l.pod(pods, i)).Name + nodeOf(l.pod(pods, i)) })
+			return lines(references, func(i int) string { return key(i).Name + nodeOf(l.pod(pods, i)) })
+		},
+		contenders: []contender{
+			{ours, metered(duckwatch(readPlacement))},
+			{oursWhole, metered(duckwatch(readWholePod))},
+			{perName, metered(informerPerName)},
+			{oneInformer, metered(informerOfAll)},
+			{tuned, metered(func(t *trial) reader { return tunedReader(t, podKind, podLine, t.discovered) })},
 		},
 	}
-	if references <= mostNameWatches {
-		w.contenders = append(w.contenders, contender{byName, read(duck.WithWidestScope(duck.ScopeName))})
-	}
-	w.contenders = append(w.contenders, contender{byNS, read(duck.WithWidestScope(duck.ScopeNamespace))}, contender{ours, read()})
-	return w
 }
 
-// startWork spreads as many observers as half the pods over every namespace.
-func startWork(pods int) work {
-	w := costWork(pods, pods/2, spread)
-	w.name, w.group, w.contenders = "start", "start", w.contenders[len(w.contenders)-1:]
-	return w
+// podClient asks for protobuf, and has its connection open.
+func podClient(t *trial) rest.Interface {
+	config := rest.CopyConfig(t.config)
+	config.ContentType = runtime.ContentTypeProtobuf
+	clients := must(kubernetes.NewForConfig(config))
+	must(clients.Discovery().ServerVersion())
+	t.discovered()
+	return clients.CoreV1().RESTClient()
 }
 
-// rungWork prices one wide watch, which covers every stride'th pod.
-func rungWork(name string, pods int, namespace string, stride int) work {
-	return work{
-		name: name, group: "cost", pods: pods,
-		want:       func() string { return lines(pods/stride, func(i int) string { return nodeOf(i * stride) }) },
-		contenders: []contender{{ours, listAs(selectAll(podKind, namespace), func(p *placement) string { return p.Spec.NodeName })}},
+// startPodInformer keeps only what is read of each pod.
+func startPodInformer(t *trial, c rest.Interface, namespace string, selector fields.Selector) cache.SharedInformer {
+	informer := cache.NewSharedInformer(cache.NewListWatchFromClient(c, "pods", namespace, selector), &corev1.Pod{}, 0)
+	check(informer.SetTransform(func(object any) (any, error) {
+		pod := as[corev1.Pod](object)
+		return &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, ResourceVersion: pod.ResourceVersion},
+			Spec:       corev1.PodSpec{NodeName: pod.Spec.NodeName},
+		}, nil
+	}))
+	go informer.RunWithContext(t.ctx)
+	return informer
+}
+
+func readInformer(informer cache.SharedInformer, key types.NamespacedName) (string, error) {
+	<-informer.HasSyncedChecker().Done()
+	pod, _, err := informer.GetStore().GetByKey(key.String())
+	return podLine(as[corev1.Pod](pod)), err
+}
+
+func informerOfAll(t *trial) reader {
+	informer := startPodInformer(t, podClient(t), metav1.NamespaceAll, fields.Everything())
+	return inParallel(t, func(_ context.Context, key types.NamespacedName) (string, error) { return readInformer(informer, key) })
+}
+
+// startingAtOnce keeps thousands of informers from being turned away with 429.
+const startingAtOnce = 100
+
+func informerPerName(t *trial) reader {
+	c := podClient(t)
+	return func(keys []types.NamespacedName) []string {
+		informers, answers := make([]cache.SharedInformer, len(keys)), make([]string, len(keys))
+		for i := range len(keys) + startingAtOnce {
+			if done := i - startingAtOnce; done >= 0 {
+				answers[done] = must(readInformer(informers[done], keys[done]))
+			}
+			if i < len(keys) {
+				informers[i] = startPodInformer(t, c, keys[i].Namespace, fields.OneTermEqualSelector(metav1.ObjectNameField, keys[i].Name))
+			}
+		}
+		return answers
 	}
 }

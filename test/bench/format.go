@@ -53,8 +53,12 @@ func (m metric) format(v float64) string {
 	switch m {
 	case kept, peak, resident, received, perRef, perWoken:
 		return formatBytes(v)
-	case requests, watches, passes, wakes:
+	case requests, watches, passes, wakes, repeated, failures:
 		return count(int(math.Round(v)))
+	case share, shareAtFirst:
+		return round(100*v) + "%"
+	case growth:
+		return round(v) + "×"
 	default:
 		return formatSeconds(v)
 	}

@@ -26,6 +26,8 @@ type index struct {
 	// cache waits until it can return a function that stores a changed object
 	// and wakes its observers.
 	cache func() func(any)
+	// store puts an object where the cache will look for it.
+	store func(any) error
 }
 
 type newIndex func(t *trial, wake func(types.NamespacedName)) index
@@ -35,6 +37,7 @@ func knativeIndex(_ *trial, wake func(types.NamespacedName)) index {
 	store := cache.NewIndexer(cache.DeletionHandlingMetaNamespaceKeyFunc, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
 	return index{
 		Interface: references,
+		store:     store.Add,
 		track: func(o *metav1.PartialObjectMetadata, ref *tracker.Reference) {
 			check(references.TrackReference(*ref, o))
 		},
@@ -48,7 +51,7 @@ func knativeIndex(_ *trial, wake func(types.NamespacedName)) index {
 }
 
 // duckwatchIndex runs a whole pass for each track. It reaches the cache through
-// a registered informer, whose events take the same path as those of a watch.
+// a registered informer, each of whose events makes it look in the store.
 func duckwatchIndex(t *trial, wake func(types.NamespacedName)) index {
 	factory := must(duck.NewInformerFactory(t.ctx, t.config))
 	informer := &tappedInformer{
@@ -65,6 +68,7 @@ func duckwatchIndex(t *trial, wake func(types.NamespacedName)) index {
 			check(references.Observe(t.ctx, client.ObjectKeyFromObject(o), func(ctx context.Context) error { return tracker.Track(ctx, ref) }))
 		},
 		Interface: references,
+		store:     informer.GetStore().Add,
 		cache: func() func(any) {
 			handler := <-informer.handlers
 			until(func() bool { return synced(factory) })
@@ -181,6 +185,7 @@ func (w indexWork) run(t *trial, create newIndex) string {
 	for i := range targets {
 		targets[i] = w.target(w.sampled(i))
 		targets[i].ResourceVersion = versions[0]
+		check(x.store(targets[i]))
 		update(targets[i])
 	}
 	change := func(i int) {

@@ -129,11 +129,16 @@ func run(t testenv.TB, o options) error {
 	}
 	measured := results{}
 	var c *cluster
+	var group string
 	for _, w := range o.works() {
-		if c == nil {
+		if c != nil && group == secretsGroup && w.group != group {
+			c.stop()
+			c = nil
+		}
+		if group = w.group; c == nil {
 			c = newCluster(t)
 		}
-		c.seed(t, w.pods, w.widgets)
+		c.seed(t, w.seeds)
 		r, err := measure(t, c, w, o)
 		if err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)

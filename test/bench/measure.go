@@ -64,9 +64,10 @@ func runBatch(t testenv.TB, c *cluster, w work, batch []contender, o options) ([
 	if err != nil {
 		return nil, err
 	}
-	if w.drive != nil {
-		c.setGauges(t, startURL)
+	if w.reset != nil {
+		w.reset(t, c)
 	}
+	c.seed(t, nil) // the run before may have restarted the server
 	var processes []*testenv.Process
 	for _, each := range batch {
 		j := job{Work: w.name, Contender: each.name, Size: size(o.objects), Kubeconfig: c.kubeconfig, ServerPID: c.APIServerPID(t)}

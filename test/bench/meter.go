@@ -17,25 +17,31 @@ import (
 type metric string
 
 const (
-	elapsed   metric = "time"
-	cpu       metric = "CPU"
-	kept      metric = "kept"
-	peak      metric = "peak"
-	resident  metric = "resident"
-	serverCPU metric = "server CPU"
-	requests  metric = "requests"
-	watches   metric = "watches"
-	received  metric = "received"
-	passes    metric = "passes"
-	perEvent  metric = "event"
-	perUpdate metric = "cached event"
-	perTrack  metric = "re-track"
-	perForget metric = "forget"
-	perRef    metric = "each"
-	perWoken  metric = "each, woken"
-	wakes     metric = "wakes"
-	p50       metric = "p50"
-	p99       metric = "p99"
+	elapsed      metric = "time"
+	cpu          metric = "CPU"
+	kept         metric = "kept"
+	peak         metric = "peak"
+	resident     metric = "resident"
+	serverCPU    metric = "server CPU"
+	requests     metric = "requests"
+	watches      metric = "watches"
+	received     metric = "received"
+	passes       metric = "passes"
+	perEvent     metric = "event"
+	perUpdate    metric = "cached event"
+	perTrack     metric = "re-track"
+	perForget    metric = "forget"
+	perRef       metric = "each"
+	perWoken     metric = "each, woken"
+	wakes        metric = "wakes"
+	p50          metric = "p50"
+	p99          metric = "p99"
+	repeated     metric = "requests to read again"
+	share        metric = "share"
+	shareAtFirst metric = "share at first"
+	failures     metric = "failed reads"
+	slowest      metric = "slowest"
+	growth       metric = "growth"
 )
 
 type figures map[metric]float64
@@ -50,13 +56,14 @@ func (t *trial) meter(sync func() (held any)) {
 	stop, highest := make(chan struct{}), make(chan float64)
 	go func() { highest <- watchHeap(stop) }()
 	stopProfile := t.startProfile()
-	start, ownBefore, serverBefore := time.Now(), cpuTime(os.Getpid()), cpuTime(t.ServerPID)
+	start, ownBefore := time.Now(), cpuTime(os.Getpid())
+	t.discovered()
 
 	held := sync()
 
 	t.figures[elapsed] = time.Since(start).Seconds()
 	t.figures[cpu] = cpuTime(os.Getpid()) - ownBefore
-	t.figures[serverCPU] = cpuTime(t.ServerPID) - serverBefore
+	t.figures[serverCPU] = cpuTime(t.ServerPID) - t.serverBefore
 	close(stop)
 	t.figures[peak] = <-highest - base
 	t.figures[resident] = procBytes("/proc/self/status", "VmHWM")
@@ -66,6 +73,14 @@ func (t *trial) meter(sync func() (held any)) {
 	t.figures[kept] = liveHeap() - base
 	stopProfile()
 	runtime.KeepAlive(held)
+}
+
+// discovered starts the count of requests, bytes and the server's CPU afresh. The
+// works that set discovery aside call it once they have connected and resolved the kind.
+func (t *trial) discovered() {
+	t.serverBefore = cpuTime(t.ServerPID)
+	t.traffic.requests.Store(0)
+	t.traffic.received.Store(0)
 }
 
 // heapSample reads the size of the heap's objects, dead or alive.

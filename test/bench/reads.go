@@ -106,7 +106,7 @@ func namesWork(pods int) work {
 		return answer()
 	}
 	return work{
-		name: "names", group: "names", pods: pods, want: func() string { return lines(count, imageOf) },
+		name: "names", group: "names", seeds: []seed{podSeed(pods)}, want: func() string { return lines(count, imageOf) },
 		contenders: []contender{{ours, duckwatch}, {knative, viaKnative}, {dynamics, viaDynamic}},
 	}
 }
@@ -168,7 +168,7 @@ func trackWork(name, group string, pods int, paged bool) work {
 		return finish(t, len(informer.GetStore().ListKeys()), woken)
 	}
 	return work{
-		name: name, group: group, pods: pods, want: func() string { return answer(pods, probe, paged) },
+		name: name, group: group, seeds: []seed{podSeed(pods)}, want: func() string { return answer(pods, probe, paged) },
 		contenders: []contender{{ours, duckwatch}, {metadatas, viaMetadataCache}},
 	}
 }
@@ -219,7 +219,7 @@ func listWork(widgets int) work {
 		})
 	}
 	return work{
-		name: "list", group: "list", widgets: widgets,
+		name: "list", group: "list", seeds: []seed{widgetSeed(widgets)},
 		want: func() string { return lines(widgets, func(i int) string { return keyOf(i).Name + " " + urlOf(i) }) },
 		contenders: []contender{
 			{oursSmall, listAs(selectAll(widgetCRD.GVK(), tracker.AllNamespaces), func(a *address) string { return a.Metadata.Name + " " + a.Status.Address.URL })},

@@ -16,6 +16,8 @@ type comparison struct {
 	target float64
 }
 
+const packedSecrets, spreadSecrets = "25 small Secrets beside 400 of 200 KB", "One Secret in each of 300 namespaces"
+
 func comparisons(s size) []comparison {
 	var all []comparison
 	type goal struct {
@@ -28,6 +30,8 @@ func comparisons(s size) []comparison {
 		}
 	}
 	n := count(int(s))
+	add(packedSecrets, "secrets-packed", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
+	add(spreadSecrets, "secrets-spread", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
 	add("Read 10 pods by name as a duck type", "names", ours, knative, goal{elapsed, 100}, goal{kept, 100})
 	add("Track "+n+" pods, metadata only", "track", ours, metadatas, goal{kept, 4}, goal{peak, 3}, goal{cpu, 1})
 	add("List "+n+" custom objects as a small struct", "list", oursSmall, knative, goal{cpu, 8}, goal{peak, 25}, goal{kept, 3})
@@ -36,6 +40,7 @@ func comparisons(s size) []comparison {
 	add(count(s.of(100_000))+" exact references", "exact", ours, knative, goal{perRef, 2}, goal{perEvent, 1}, goal{perUpdate, 1}, goal{perTrack, 1}, goal{perForget, 1000})
 	add(count(s.of(10_000))+" writes to unread fields", "unread", ours, knative, goal{wakes, none})
 	add("Write to reconcile, 200 a second", "latency", ours, bareWatch, goal{p50, 1 / 1.2}, goal{p99, 1 / 1.2})
+	add("The same where each write needs a fill", "latency-fill", ours, bareWatch, goal{p50, 1 / 2.0})
 	return all
 }
 
@@ -86,11 +91,11 @@ type section struct{ name, text string }
 func sections(r results, s size) []section {
 	return []section{
 		{"targets", targetTable(r, s)},
+		{"bounds", boundTable(r, s)},
+		{"curve", curveTable(r)},
 		{"losses", lossTable(r, s)},
 		{"reads", readTable(r, s)},
-		{"cost", costTable(r, s)},
-		{"thresholds", thresholds(r, s)},
-		{"start", startTable(r, s)},
+		{"cost", costTable(r)},
 		{"index", indexTable(r, s)},
 		{"scale", scaleTable(r, s)},
 		{"machine", machines(r)},
@@ -127,6 +132,9 @@ func targetTable(r results, s size) string {
 func titles(s size) [][2]string {
 	n, scaled := count(int(s)), count(scaleFactor*int(s))
 	return [][2]string{
+		{"secrets-packed", packedSecrets},
+		{"secrets-spread", spreadSecrets},
+		{"secrets-tenfold", "25 small Secrets beside 4,000 of 200 KB"},
 		{"names", "10 pods by name"},
 		{"list", "List " + n + " custom objects"},
 		{"track", "Track " + n + " pods"},
@@ -136,6 +144,7 @@ func titles(s size) [][2]string {
 		{"selectors", count(s.of(10_000)) + " selectors"},
 		{"exact", count(s.of(100_000)) + " exact references"},
 		{"latency", "Write to reconcile"},
+		{"latency-fill", "Write to reconcile, with a fill"},
 	}
 }
 
@@ -188,7 +197,7 @@ func readTable(r results, s size) string {
 	g := grid{metrics: []metric{elapsed, cpu, kept, peak, resident, serverCPU, received}}
 	for _, title := range titles(s) {
 		if _, metered := r.figure(title[0], ours, elapsed); metered {
-			g.add(r, title[0], title[1], oursSmall, ours, knative, dynamics, metadatas)
+			g.add(r, title[0], title[1], oursSmall, ours, tuned, defaultCache, knative, dynamics, metadatas)
 		}
 	}
 	return g.table("Work")
@@ -201,35 +210,14 @@ func indexTable(r results, s size) string {
 	return g.table("References")
 }
 
-func costTable(r results, s size) string {
+func costTable(r results) string {
 	g := grid{metrics: []metric{requests, watches, received, serverCPU, elapsed, kept}}
-	for _, references := range curvePoints {
-		g.add(r, costName(references, packed), count(references), byName, byNS, ours)
+	for _, l := range layouts {
+		for _, references := range curvePoints {
+			g.add(r, costName(references, l), count(references)+", "+string(l), ours, oursWhole, perName, oneInformer, tuned)
+		}
 	}
-	g.add(r, costName(100, spread), "100, spread", byName, byNS, ours)
-	g.add(r, "namespace", "one namespace of "+count(int(s)/namespaces), ours)
-	g.add(r, "cluster", "all "+count(int(s))+" pods", ours)
-	return g.table("References")
-}
-
-// thresholds works out where a wider watch starts to cost the server less.
-func thresholds(r results, s size) string {
-	hundred, haveNames := r.figure(costName(100, packed), byName, serverCPU)
-	base, haveBase := r.figure(costName(1, packed), byName, serverCPU)
-	cluster, haveCluster := r.figure("cluster", ours, serverCPU)
-	if !haveNames || !haveBase || !haveCluster || hundred <= base {
-		return ""
-	}
-	name, pod := (hundred-base)/99, (cluster-base)/float64(s)
-	return fmt.Sprintf("Starting a watch on one name costs the server %s of CPU, and each pod of a wide watch costs %s.\n"+
-		"So one name costs as much as %s pods, 16 names as much as %s, and 64 as much as %s.\n",
-		formatSeconds(name), formatSeconds(pod), round(name/pod), round(16*name/pod), round(64*name/pod))
-}
-
-func startTable(r results, s size) string {
-	g := grid{metrics: []metric{passes, requests, watches, elapsed, cpu, kept, serverCPU}}
-	g.add(r, "start", count(int(s)/2), ours)
-	return g.table("Observers")
+	return g.table("Wanted pods")
 }
 
 func scaleTable(r results, s size) string {

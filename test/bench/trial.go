@@ -47,6 +47,8 @@ type trial struct {
 	config  *rest.Config
 	figures figures
 	traffic traffic
+	// serverBefore is the CPU that the server had used when its count began.
+	serverBefore float64
 }
 
 func contend(argument string) {

@@ -2,9 +2,9 @@ package main
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
-	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
 // A size is the number of pods, and of custom objects.
@@ -17,15 +17,16 @@ func (s size) of(count int) int { return max(1, count*int(s)/fullSize) }
 type work struct {
 	name string
 	// group is what -only selects it by.
-	group string
-	// pods and widgets are how many it needs seeded.
-	pods, widgets int
-	contenders    []contender
+	group      string
+	seeds      []seed
+	contenders []contender
 	// want is the right answer.
 	want func() string
 	// drive, if set, makes the writes that the contenders follow. They then run
 	// side by side, and it starts once all are ready.
 	drive func(testenv.TB, *cluster)
+	// reset, if set, undoes those writes before each run.
+	reset func(testenv.TB, *cluster)
 }
 
 // A contender does a work, in a process of its own.
@@ -35,45 +36,53 @@ type contender struct {
 }
 
 const (
-	ours       = "duckwatch"
-	oursSmall  = "duckwatch, small struct"
-	knative    = "Knative"
-	dynamics   = "dynamic informer"
-	metadatas  = "controller-runtime"
-	bareWatch  = "bare watch"
-	byName     = "duckwatch, names only"
-	byNS       = "duckwatch, up to namespaces"
-	scaleGroup = "scale"
+	ours         = "duckwatch"
+	oursSmall    = "duckwatch, small struct"
+	knative      = "Knative"
+	dynamics     = "dynamic informer"
+	metadatas    = "controller-runtime"
+	bareWatch    = "bare watch"
+	oursWhole    = "duckwatch, whole Pod"
+	tuned        = "tuned controller-runtime"
+	defaultCache = "default controller-runtime"
+	perName      = "an informer for each name"
+	oneInformer  = "one informer"
+	scaleGroup   = "scale"
 	// scaleFactor is how many times more pods the scale group has.
 	scaleFactor = 10
 )
-
-// curvePoints are the counts of references on the cost curve, at full size.
-var curvePoints = []int{1, 10, 100, 1000, 10_000}
 
 // works lists the works in the order they run. Seeding only adds, so those that
 // need less come first.
 func works(s size) []work {
 	n := int(s)
-	all := []work{
+	all := append(secretWorks(s),
 		selectorWork(s.of(10_000)),
 		exactWork(s.of(100_000)),
 		unreadWork(s.of(10_000)),
 		latencyWork(s.of(2000)),
+		fillLatencyWork(s.of(2000)),
+		bulkWork("bulk", 0),
+		bulkWork("bulk-waiting", time.Minute),
+		replicasWork(),
+		pathsWork(),
 		namesWork(n),
 		trackWork("track", "track", n, false),
 		trackWork("track-paged", "track", n, true),
-	}
-	for _, references := range curvePoints {
-		if references <= n {
-			all = append(all, costWork(n, references, packed))
+	)
+	for _, l := range layouts {
+		for _, references := range curvePoints {
+			if references <= n {
+				all = append(all, costWork(n, references, l))
+			}
 		}
 	}
 	return append(all,
-		costWork(n, 100, spread),
-		rungWork("namespace", n, namespaceOf(0), namespaces),
-		rungWork("cluster", n, tracker.AllNamespaces, 1),
-		startWork(n),
+		blockingWork(n),
+		listGrowthWork(n),
+		referenceGrowthWork(max(s.of(1000), 50)),
+		noisyWork(s.of(4000), s.of(9000)),
+		restartWork(n, s.of(4000)),
 		listWork(n),
 		trackWork("scale", scaleGroup, scaleFactor*n, false),
 		trackWork("scale-paged", scaleGroup, scaleFactor*n, true),

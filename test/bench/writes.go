@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,10 +14,13 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 	knativetracker "knative.dev/pkg/tracker"
@@ -34,32 +39,60 @@ const (
 	writesPerSecond = 200
 )
 
-func (c *cluster) setGauges(t testenv.TB, url string) {
+// A dial is where a gauge keeps its address: in a custom object, or in a Secret of
+// the same name.
+type dial struct {
+	resource schema.GroupVersionResource
+	kind     schema.GroupVersionKind
+	content  func(url string) map[string]any
+}
+
+var (
+	customDial = dial{gaugeCRD.GVR(), gaugeCRD.GVK(), func(url string) map[string]any {
+		return map[string]any{"status": map[string]any{"address": map[string]any{"url": url}}}
+	}}
+	secretDial = dial{corev1.SchemeGroupVersion.WithResource("secrets"), secretKind, func(url string) map[string]any {
+		return map[string]any{"data": map[string]any{"url": base64.StdEncoding.EncodeToString([]byte(url))}}
+	}}
+)
+
+func (c *cluster) setGauges(t testenv.TB, d dial, url string) {
 	for i := range gauges {
-		gauge := &unstructured.Unstructured{Object: map[string]any{"status": map[string]any{"address": map[string]any{"url": url}}}}
-		gauge.SetGroupVersionKind(gaugeCRD.GVK())
+		gauge := &unstructured.Unstructured{Object: d.content(url)}
+		gauge.SetGroupVersionKind(d.kind)
 		gauge.SetName(gaugeKey(i).Name)
-		_, err := c.Dynamic.Resource(gaugeCRD.GVR()).Namespace(gaugeNamespace).
+		_, err := c.Dynamic.Resource(d.resource).Namespace(gaugeNamespace).
 			Apply(t.Context(), gauge.GetName(), gauge, metav1.ApplyOptions{FieldManager: "bench", Force: true})
 		fatal(t, err)
 	}
 }
 
+func (d dial) reset(t testenv.TB, c *cluster) { c.setGauges(t, d, startURL) }
+
 // write patches the gauges in turn, calling pace before each, and then marks
 // them all done.
-func (c *cluster) write(t testenv.TB, writes int, pace func(), patch func() string) {
+func (c *cluster) write(t testenv.TB, d dial, writes int, pace func(), patch func() map[string]any) {
 	var group errgroup.Group
 	group.SetLimit(8)
 	for i := range writes {
 		pace()
 		group.Go(func() error {
-			_, err := c.Dynamic.Resource(gaugeCRD.GVR()).Namespace(gaugeNamespace).
-				Patch(t.Context(), gaugeKey(i).Name, types.MergePatchType, []byte(patch()), metav1.PatchOptions{})
+			_, err := c.Dynamic.Resource(d.resource).Namespace(gaugeNamespace).
+				Patch(t.Context(), gaugeKey(i).Name, types.MergePatchType, must(json.Marshal(patch())), metav1.PatchOptions{})
 			return err
 		})
 	}
 	fatal(t, group.Wait())
-	c.setGauges(t, doneURL)
+	c.setGauges(t, d, doneURL)
+}
+
+// stamp writes the time of each write, at a steady pace.
+func (d dial) stamp(writes int) func(testenv.TB, *cluster) {
+	return func(t testenv.TB, c *cluster) {
+		ticker := time.NewTicker(time.Second / writesPerSecond)
+		defer ticker.Stop()
+		c.write(t, d, writes, func() { <-ticker.C }, func() map[string]any { return d.content(fmt.Sprint(stampURL, time.Now().UnixNano())) })
+	}
 }
 
 // A board holds the address that a contender last saw on each gauge.
@@ -106,24 +139,39 @@ func (b *board) follow(t *trial) string {
 	return lines(gauges, func(i int) string { return gaugeKey(i).Name + b.urls[gaugeKey(i).Name] })
 }
 
+// percentiles is follow, and also records how late the timed writes were seen.
+func (b *board) percentiles(t *trial) string {
+	answer := b.follow(t)
+	slices.Sort(b.latencies)
+	if len(b.latencies) == 0 {
+		check(errors.New("saw none of the timed writes"))
+	}
+	t.figures[p50], t.figures[p99] = b.latencies[len(b.latencies)/2], b.latencies[len(b.latencies)*99/100]
+	return answer
+}
+
 func allDone() string { return lines(gauges, func(i int) string { return gaugeKey(i).Name + doneURL }) }
 
 // reconcileGauges runs a controller with an observer for each gauge.
-func (t *trial) reconcileGauges(b *board) *loop {
-	keys := make([]types.NamespacedName, gauges)
-	for i := range keys {
-		keys[i] = gaugeKey(i)
-	}
+func (t *trial) reconcileGauges(b *board, read readOne) *loop {
 	l := t.newLoop()
-	l.start(t.ctx, keys, func(ctx context.Context, key types.NamespacedName) (bool, error) {
-		gauge, err := tracker.Get[address](ctx, reference(gaugeCRD.GVK(), key))
+	l.start(t.ctx, keysOf(gauges, gaugeKey), func(ctx context.Context, key types.NamespacedName) (bool, error) {
+		url, err := read(ctx, key)
 		if err == nil {
-			b.see(key.Name, gauge.Status.Address.URL)
+			b.see(key.Name, url)
 		}
 		return true, err
 	})()
 	b.await(startURL)
 	return l
+}
+
+func readGauge(ctx context.Context, key types.NamespacedName) (string, error) {
+	gauge, err := tracker.Get[address](ctx, reference(gaugeCRD.GVK(), key))
+	if err != nil {
+		return "", err
+	}
+	return gauge.Status.Address.URL, nil
 }
 
 // unreadWork counts the wakes for writes to a field that no observer reads.
@@ -137,7 +185,7 @@ func unreadWork(writes int) work {
 	}
 	duckwatch := func(t *trial) string {
 		b := newBoard()
-		return needless(t, b, &t.reconcileGauges(b).wakes)
+		return needless(t, b, &t.reconcileGauges(b, readGauge).wakes)
 	}
 	viaKnative := func(t *trial) string {
 		b := newBoard()
@@ -163,8 +211,11 @@ func unreadWork(writes int) work {
 	return work{
 		name: "unread", group: "unread", want: allDone,
 		contenders: []contender{{ours, duckwatch}, {knative, viaKnative}},
+		reset:      customDial.reset,
 		drive: func(t testenv.TB, c *cluster) {
-			c.write(t, writes, func() {}, func() string { return fmt.Sprintf(`{"spec":{"touched":"%d"}}`, time.Now().UnixNano()) })
+			c.write(t, customDial, writes, func() {}, func() map[string]any {
+				return map[string]any{"spec": map[string]any{"touched": fmt.Sprint(time.Now().UnixNano())}}
+			})
 		},
 	}
 }
@@ -172,19 +223,10 @@ func unreadWork(writes int) work {
 // latencyWork times each write from just before it is sent until a contender's
 // own code has the new value.
 func latencyWork(writes int) work {
-	percentiles := func(t *trial, b *board) string {
-		answer := b.follow(t)
-		slices.Sort(b.latencies)
-		if len(b.latencies) == 0 {
-			check(errors.New("saw none of the timed writes"))
-		}
-		t.figures[p50], t.figures[p99] = b.latencies[len(b.latencies)/2], b.latencies[len(b.latencies)*99/100]
-		return answer
-	}
 	duckwatch := func(t *trial) string {
 		b := newBoard()
-		t.reconcileGauges(b)
-		return percentiles(t, b)
+		t.reconcileGauges(b, readGauge)
+		return b.percentiles(t)
 	}
 	bare := func(t *trial) string {
 		b := newBoard()
@@ -198,17 +240,45 @@ func latencyWork(writes int) work {
 			check(errors.New("the watch ended"))
 		}()
 		b.await(startURL)
-		return percentiles(t, b)
+		return b.percentiles(t)
 	}
 	return work{
 		name: "latency", group: "latency", want: allDone,
 		contenders: []contender{{ours, duckwatch}, {bareWatch, bare}},
-		drive: func(t testenv.TB, c *cluster) {
-			ticker := time.NewTicker(time.Second / writesPerSecond)
-			defer ticker.Stop()
-			c.write(t, writes, func() { <-ticker.C }, func() string {
-				return fmt.Sprintf(`{"status":{"address":{"url":"%s%d"}}}`, stampURL, time.Now().UnixNano())
-			})
-		},
+		reset:      customDial.reset, drive: customDial.stamp(writes),
+	}
+}
+
+// fillLatencyWork is latencyWork on Secrets, of which a wide watch carries only the
+// metadata. So each write needs a fill.
+func fillLatencyWork(writes int) work {
+	duckwatch := func(t *trial) string {
+		b := newBoard()
+		t.reconcileGauges(b, func(ctx context.Context, key types.NamespacedName) (string, error) {
+			secret, err := tracker.Get[corev1.Secret](ctx, reference(secretKind, key))
+			if err != nil {
+				return "", err
+			}
+			return string(secret.Data["url"]), nil
+		})
+		return b.percentiles(t)
+	}
+	bare := func(t *trial) string {
+		b := newBoard()
+		w := must(must(kubernetes.NewForConfig(t.config)).CoreV1().Secrets(gaugeNamespace).Watch(t.ctx, metav1.ListOptions{}))
+		go func() {
+			for event := range w.ResultChan() {
+				secret := as[corev1.Secret](event.Object)
+				b.see(secret.Name, string(secret.Data["url"]))
+			}
+			check(errors.New("the watch ended"))
+		}()
+		b.await(startURL)
+		return b.percentiles(t)
+	}
+	return work{
+		name: "latency-fill", group: "latency", want: allDone,
+		contenders: []contender{{ours, duckwatch}, {bareWatch, bare}},
+		reset:      secretDial.reset, drive: secretDial.stamp(writes),
 	}
 }

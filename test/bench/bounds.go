@@ -1,0 +1,114 @@
+package main
+
+import (
+	"fmt"
+	"math"
+)
+
+// A bound is a target that is not a ratio to one peer.
+type bound struct {
+	title  string
+	metric metric
+	// value returns false if the figures that it needs have not been measured.
+	value func(results) (float64, bool)
+	// The value must be under limit, or may equal it if atMost is set.
+	limit  float64
+	atMost bool
+}
+
+// watchBound is the most watches that one kind may hold where it has the rights.
+const watchBound = 100
+
+func bounds(s size) []bound {
+	under := func(title, work string, m metric, limit float64) bound {
+		return bound{title: title, metric: m, limit: limit, value: func(r results) (float64, bool) { return r.figure(work, ours, m) }}
+	}
+	atMost := func(title, work string, m metric, limit float64) bound {
+		b := under(title, work, m, limit)
+		b.atMost = true
+		return b
+	}
+	tenfold := func(m metric) bound {
+		return bound{title: "Ten times as many unwanted Secrets: " + string(m), metric: growth, limit: noise, value: func(r results) (float64, bool) {
+			before, haveBefore := r.figure("secrets-packed", ours, m)
+			after, haveAfter := r.figure("secrets-tenfold", ours, m)
+			return after / before, haveBefore && haveAfter
+		}}
+	}
+	all := count(configMaps) + " ConfigMaps, all wanted by name"
+	start := "A start with " + count(curvePoints[len(curvePoints)-1]) + " observers"
+	restart := "A restart of the server under " + count(s.of(4000)) + " watches"
+	return []bound{
+		atMost(packedSecrets, "secrets-packed", repeated, 0), atMost(packedSecrets, "secrets-packed", watches, watchBound),
+		atMost(spreadSecrets, "secrets-spread", repeated, 0), atMost(spreadSecrets, "secrets-spread", watches, watchBound),
+		tenfold(kept), tenfold(received),
+		under("Others write large Secrets in the scope: their bytes received", "churn", share, 0.01),
+		under(all, "bulk", requests, configMaps/10),
+		under(all+", two at a time", "bulk-waiting", requests, configMaps/10),
+		atMost(fmt.Sprint(pathCount, " paths, three structs and Track on one object"), "paths", watches, 2),
+		under("Three replicas with buckets: the most of the objects that one holds", "replicas", share, 0.5),
+		atMost(start, costName(10_000, spread), passes, 2), atMost(start, costName(10_000, spread), watches, watchBound),
+		under(restart, "restart", elapsed, 30), atMost(restart, "restart", failures, 0),
+		under("Cached reads while "+count(2*int(s)/replicas)+" selectors widen to the cluster", "blocking", slowest, 0.05),
+		under("A selector's List beside 10× as many objects", "list-growth", growth, 2),
+		under("A new reference beside 100× as many namespaces", "reference-growth", growth, 2),
+		under("A first read beside another tenant's "+count(s.of(4000)+s.of(9000))+" forbidden references", "noisy", elapsed, 1),
+	}
+}
+
+func boundTable(r results, s size) string {
+	var rows [][]string
+	var previous string
+	for _, b := range bounds(s) {
+		value, ok := b.value(r)
+		if !ok {
+			continue
+		}
+		target := "under " + b.metric.format(b.limit)
+		if b.atMost {
+			target = "at most " + b.metric.format(b.limit)
+		}
+		row := []string{b.title, string(b.metric), b.metric.format(value), target + ": " + verdict(value < b.limit || b.atMost && value == b.limit)}
+		if b.title == previous {
+			row[0] = ""
+		}
+		rows, previous = append(rows, row), b.title
+	}
+	return table([]string{"Work", "Figure", "duckwatch", "Target"}, rows)
+}
+
+var curvePeers = []string{perName, oneInformer, tuned}
+
+// best returns the lowest figure of the cost curve's peers, and whose it is.
+func (r results) best(work string, m metric) (least float64, peer string) {
+	least = math.Inf(1)
+	for _, name := range curvePeers {
+		if v, ok := r.figure(work, name, m); ok && v < least {
+			least, peer = v, name
+		}
+	}
+	return least, peer
+}
+
+// curveTable sets each figure of the cost curve against the peer that is best at it.
+func curveTable(r results) string {
+	var rows [][]string
+	for _, l := range layouts {
+		for _, references := range curvePoints {
+			work, row := costName(references, l), []string{count(references) + ", " + string(l)}
+			for _, target := range []struct {
+				metric metric
+				factor float64
+			}{{received, 2}, {serverCPU, 2}, {kept, 1}} {
+				us, ok := r.figure(work, ours, target.metric)
+				if least, peer := r.best(work, target.metric); ok && peer != "" {
+					row = append(row, fmt.Sprintf("%s against %s: %s", target.metric.format(us), target.metric.format(least), verdict(us <= target.factor*least)))
+				}
+			}
+			if len(row) > 1 {
+				rows = append(rows, row)
+			}
+		}
+	}
+	return table([]string{"Wanted pods", "received, within 2× the best peer", "server CPU, within 2× the best peer", "kept, below every peer"}, rows)
+}

@@ -109,13 +109,11 @@ type bulk struct {
 	tenants map[string]bool
 }
 
-// parkIfCovered has a fill wait for a running bulk read if it was queued before that
-// read began. A later one waits only if it is not for an announced change, and its
-// tenant already waits for that read.
+// parkIfCovered has a fill that came after a bulk read began wait for that read, unless
+// it is for an announced change or its tenant had no part in the backlog.
 func (r *remote) parkIfCovered(f *fill) bool {
 	for _, b := range r.backlogsOver(f) {
-		if running := b.running; running != nil && (!f.queuedAt.After(running.began) || f.due != cache.Announced && running.tenants[f.tenant]) {
-			running.tenants[f.tenant] = true
+		if b.running != nil && f.due != cache.Announced && b.running.tenants[f.tenant] {
 			r.setPhase(f, parked)
 			return true
 		}
@@ -146,7 +144,7 @@ func (r *remote) beginBulk(f *fill, a attempt) *bulk {
 		read := &bulk{
 			attempt: a, top: top, backlog: b, format: shape.OnlyMetadata, limit: kubeapi.MinPage,
 			cache:    cache.Bulk{Namespace: top.name, OnlyMetadata: kind == ofMetadata && !r.route.onlyMetadata},
-			progress: plan.Progress{Fills: estimate.Fills()}, tenants: map[string]bool{f.tenant: true},
+			progress: plan.Progress{Fills: estimate.Fills()}, tenants: map[string]bool{},
 		}
 		if kind == ofContent {
 			if read.format = r.format(); b.Size == 0 {
@@ -158,7 +156,12 @@ func (r *remote) beginBulk(f *fill, a attempt) *bulk {
 			read.cache.SparesLike, read.cache.SpareBytes = f.scope, plan.SpareBytes
 		}
 		b.running, b.Made = read, 0
-		r.setPhase(f, parked)
+		for waiting := range r.waitingUnder(top) {
+			if r.backlogKind(waiting) == kind {
+				read.tenants[waiting.tenant] = true
+				r.setPhase(waiting, parked)
+			}
+		}
 		return read
 	}
 	return nil

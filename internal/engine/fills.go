@@ -3,7 +3,10 @@ package engine
 import (
 	"context"
 	"errors"
+	"iter"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -39,8 +42,8 @@ type fill struct {
 	tenant string
 	due    cache.Due
 	phase  fillPhase
-	// queuedAt is when it last began to wait.
-	queuedAt time.Time
+	// ticket is the scheduler's, while the fill is queued.
+	ticket *pace.Ticket
 
 	backoff      pace.Backoff
 	failingSince time.Time
@@ -82,10 +85,9 @@ func (r *remote) wantFill(n *namespace, d cache.Demand) {
 // requeue has a fill wait for its turn, or ends it if it is no longer due or has no
 // watch over it. The next watch asks for it again.
 func (r *remote) requeue(f *fill) {
-	was := f.phase
-	r.setPhase(f, busy)
-	if f.due = r.cache.Due(f.scope); f.due == cache.NotDue || r.attachedOver(f.home) == nil {
-		f.phase = done
+	due := r.cache.Due(f.scope)
+	if due == cache.NotDue || r.attachedOver(f.home) == nil {
+		r.setPhase(f, done)
 		delete(f.home.fills, f.scope)
 		if len(f.home.fills) == 0 {
 			f.home.fills = nil
@@ -93,43 +95,58 @@ func (r *remote) requeue(f *fill) {
 		}
 		return
 	}
-	r.setPhase(f, queued)
-	if was != queued {
-		f.queuedAt = time.Now()
+	// Why it is due decides which backlogs it counts in.
+	r.countWaiting(f, -1)
+	f.due = due
+	r.countWaiting(f, 1)
+	if f.phase != queued {
+		r.setPhase(f, queued)
 		claim := pace.Claim{Resource: r.route.resource.GroupResource(), Tenant: f.tenant}
-		r.engine.connection.Scheduler.Go(r.ctx, claim, func(turn *pace.Turn) { r.takeTurn(f, turn) })
+		f.ticket = r.engine.connection.Scheduler.Go(r.ctx, claim, func(turn *pace.Turn) { r.takeTurn(f, turn) })
 	}
 }
 
-// reviewFills requeues the waiting fills of a namespace, or of all for the root.
-func (r *remote) reviewFills(top *namespace) {
-	review := func(n *namespace) {
-		for _, f := range n.fills {
-			if f.phase != busy {
-				r.requeue(f)
+// waitingUnder yields the fills that are queued or parked in a namespace, or in all for
+// the root.
+func (r *remote) waitingUnder(top *namespace) iter.Seq[*fill] {
+	namespaces := slices.Values([]*namespace{top})
+	if top == r.root {
+		namespaces = maps.Values(r.namespaces)
+	}
+	return func(yield func(*fill) bool) {
+		for n := range namespaces {
+			for _, f := range n.fills {
+				if f.phase != busy && !yield(f) {
+					return
+				}
 			}
 		}
 	}
-	if top != r.root {
-		review(top)
-		return
-	}
-	for _, n := range r.namespaces {
-		review(n)
+}
+
+// reviewFills requeues those, after a change that may have ended many of them.
+func (r *remote) reviewFills(top *namespace) {
+	for f := range r.waitingUnder(top) {
+		r.requeue(f)
 	}
 }
 
 func (r *remote) setPhase(f *fill, phase fillPhase) {
-	waits := func(p fillPhase) int {
-		if p == queued || p == parked {
-			return f.weight()
-		}
-		return 0
+	if f.phase == queued {
+		f.ticket.Cancel()
 	}
-	for _, b := range r.backlogsOver(f) {
-		b.Waiting += waits(phase) - waits(f.phase)
-	}
+	r.countWaiting(f, -1)
 	f.phase = phase
+	r.countWaiting(f, 1)
+}
+
+// countWaiting adds a fill to its backlogs, or for -1 takes it out, if it is waiting.
+func (r *remote) countWaiting(f *fill, sign int) {
+	if f.phase == queued || f.phase == parked {
+		for _, b := range r.backlogsOver(f) {
+			b.Waiting += sign * f.weight()
+		}
+	}
 }
 
 // takeTurn makes the request that a fill calls for, if any. It needs no mutex.

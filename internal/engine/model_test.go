@@ -327,6 +327,9 @@ func (m *model) pass(key types.NamespacedName, needs []need, result error) {
 		errs := []error{result}
 		for _, n := range needs {
 			if _, read := o.last[n]; !read {
+				// An earlier read of the pass may have set off a fill that concerns this one.
+				synctest.Wait()
+				m.auditor.forget(key, n)
 				o.last[n] = m.sight(ctx, n)
 				errs = append(errs, o.last[n].err)
 			}

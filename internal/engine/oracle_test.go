@@ -72,6 +72,8 @@ type sighting struct {
 	// version at which the answer can have been true.
 	since map[types.NamespacedName]int
 	err   error
+	// subscribed says that the read made a new subscription.
+	subscribed bool
 }
 
 func glimpseAll[T any](ctx context.Context, n need, of func(*T) (namespace, name, version string, value int)) (glimpses, error) {
@@ -119,8 +121,9 @@ func (n need) read(ctx context.Context) (glimpses, error) {
 // sight reads a need, and holds the answer to guarantee 2: for each object it
 // was true at some version not before the last read, or the last calm.
 func (m *model) sight(ctx context.Context, n need) sighting {
+	before := m.auditor.subscriptions
 	seen, err := n.read(ctx)
-	s := sighting{version: m.server.version(), since: map[types.NamespacedName]int{}}
+	s := sighting{subscribed: m.auditor.subscriptions > before, version: m.server.version(), since: map[types.NamespacedName]int{}}
 	if err != nil && !apierrors.IsNotFound(err) {
 		s.err = err
 	}
@@ -235,7 +238,8 @@ func (m *model) checkWakes(key types.NamespacedName, o *modelObserver) {
 		case !allowed:
 			must, may = true, true
 		}
-		may = may || m.troubled && change == source.Synced
+		// A fill takes no time here, so it can come between a subscription and its read.
+		may = may || change == source.Synced && (m.troubled || s.subscribed)
 		if must && !was {
 			m.t.Fatalf("guarantee 1: %s was not woken for %+v after %+v", key, n, s)
 		} else if was && !may {
@@ -269,6 +273,8 @@ func (m *model) checkTruth(key types.NamespacedName, o *modelObserver) {
 type auditor struct {
 	source.Source
 	t *testing.T
+	// subscriptions belongs to the goroutine that makes the passes.
+	subscriptions int
 
 	mu    sync.Mutex
 	woken map[types.NamespacedName]map[need]source.ChangeType
@@ -281,8 +287,16 @@ func (a *auditor) take(key types.NamespacedName) map[need]source.ChangeType {
 	return a.woken[key]
 }
 
+// forget drops the wake that an observer has had for a need.
+func (a *auditor) forget(key types.NamespacedName, n need) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.woken[key], n)
+}
+
 func (a *auditor) Subscribe(q source.Query, s source.Subscriber) source.Subscription {
 	n := need{kinds.Scope{Namespace: strings.TrimPrefix(q.Namespace, "*"), Name: q.Name, Selector: q.Selector}, q.Shape}
+	a.subscriptions++
 	return a.Source.Subscribe(q, audited{s.(observerSubscriber), a, n}) // only a tracker subscribes
 }
 

@@ -369,3 +369,24 @@ func TestOfTwoResourcesWithOneKindTheWatchableOneIsTaken(t *testing.T) {
 		expect(t, "read", r.get(keyOf(0, 0)), "NotFound")
 	})
 }
+
+func TestAStreamThatIsCutShortIsNoDenialForARoleWithWatchAlone(t *testing.T) {
+	simulate(t, func(t *testing.T, r *rig) {
+		// The first namespace may be listed, so its cut teaches the engine to prefer a LIST.
+		r.server.allows = func(verb string, s kinds.Scope) bool { return verb == "watch" || s.Namespace == "n0" }
+		var cuts atomic.Int64
+		r.server.intercept = func(r request, answer answerFunc) (*response, error) {
+			if r.initial() && cuts.Add(-1) >= 0 {
+				return respond(http.StatusOK, strings.NewReader(""))
+			}
+			return answer()
+		}
+		for _, step := range []struct{ namespace, cuts int }{{1, 1}, {0, 1}, {2, 0}} {
+			cuts.Store(int64(step.cuts))
+			key := keyOf(step.namespace, 0)
+			r.get(key)
+			elapse(time.Second)
+			expect(t, "read in "+key.Namespace, r.get(key), "NotFound")
+		}
+	})
+}

@@ -3,36 +3,42 @@ package pace
 import (
 	"container/list"
 	"context"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-type waiter struct {
-	ctx   context.Context // the work is dropped once it has ended
-	claim Claim
-	work  func(*Turn)
+// A Ticket is work that waits for its turn.
+type Ticket struct {
+	ctx       context.Context // the work is dropped once it has ended
+	claim     Claim
+	work      func(*Turn)
+	cancelled atomic.Bool
 }
+
+// Cancel drops the work, unless its turn has already come.
+func (t *Ticket) Cancel() { t.cancelled.Store(true) }
 
 // A queue serves resources in turn, and within a resource its tenants in turn.
 type queue struct {
-	resources rotation[schema.GroupResource, rotation[string, []waiter]]
+	resources rotation[schema.GroupResource, rotation[string, []*Ticket]]
 }
 
-func (q *queue) push(w waiter) {
-	waiters := q.resources.at(w.claim.Resource).at(w.claim.Tenant)
-	*waiters = append(*waiters, w)
+func (q *queue) push(w *Ticket) {
+	tickets := q.resources.at(w.claim.Resource).at(w.claim.Tenant)
+	*tickets = append(*tickets, w)
 }
 
-// pop takes the next waiter whose resource and tenant both have room.
-func (q *queue) pop(resourceHasRoom func(schema.GroupResource) bool, tenantHasRoom func(string) bool) (next waiter, found bool) {
-	q.resources.serve(func(resource schema.GroupResource, tenants *rotation[string, []waiter]) (served, empty bool) {
+// pop takes the next ticket whose resource and tenant both have room.
+func (q *queue) pop(resourceHasRoom func(schema.GroupResource) bool, tenantHasRoom func(string) bool) (next *Ticket, found bool) {
+	q.resources.serve(func(resource schema.GroupResource, tenants *rotation[string, []*Ticket]) (served, empty bool) {
 		if resourceHasRoom(resource) {
-			tenants.serve(func(tenant string, waiters *[]waiter) (served, empty bool) {
+			tenants.serve(func(tenant string, tickets *[]*Ticket) (served, empty bool) {
 				if found = tenantHasRoom(tenant); found {
-					next, (*waiters)[0] = (*waiters)[0], waiter{}
-					*waiters = (*waiters)[1:]
+					next, (*tickets)[0] = (*tickets)[0], nil
+					*tickets = (*tickets)[1:]
 				}
-				return found, len(*waiters) == 0
+				return found, len(*tickets) == 0
 			})
 		}
 		return found, len(tenants.byKey) == 0

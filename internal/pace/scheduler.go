@@ -72,17 +72,20 @@ func addCount[K comparable](counts map[K]int, key K, n int) {
 	}
 }
 
-// Go runs work on a new goroutine when its turn comes, unless ctx has ended by
-// then. Until then it costs no goroutine. work must end the turn.
-func (s *Scheduler) Go(ctx context.Context, c Claim, work func(*Turn)) {
+// Go runs work on a new goroutine when its turn comes, unless ctx has ended or the
+// ticket has been cancelled by then. Until then it costs no goroutine. work must end
+// the turn.
+func (s *Scheduler) Go(ctx context.Context, c Claim, work func(*Turn)) *Ticket {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q := &s.others
 	if c.Reconnect {
 		q = &s.reconnects
 	}
-	q.push(waiter{ctx, c, work})
+	ticket := &Ticket{ctx: ctx, claim: c, work: work}
+	q.push(ticket)
 	s.dispatch()
+	return ticket
 }
 
 // Wait blocks until the claim's turn, or the end of ctx.
@@ -109,7 +112,7 @@ func (s *Scheduler) dispatch() {
 	share := s.limit * 3 / 4
 	resourceHasRoom := func(r schema.GroupResource) bool { return s.inFlight.resources[r] < share }
 	for s.inFlight.all < s.limit {
-		var w waiter
+		var w *Ticket
 		var found bool
 		if s.inFlight.reconnects < share {
 			w, found = s.reconnects.pop(resourceHasRoom, func(string) bool { return true })
@@ -120,7 +123,7 @@ func (s *Scheduler) dispatch() {
 		if !found {
 			return
 		}
-		if w.ctx.Err() == nil {
+		if !w.cancelled.Load() && w.ctx.Err() == nil {
 			s.inFlight.add(w.claim, 1)
 			t := &Turn{scheduler: s, claim: w.claim}
 			t.timer = time.AfterFunc(slowAfter, t.Release)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -94,31 +95,37 @@ var errNoEndBookmark = errors.New("the stream of initial events had no end bookm
 // sync reads a narrow watch's initial state.
 func (w *Watch) sync(ctx context.Context) (kubeapi.Stream, error) {
 	resource := w.spec.Resource.GroupResource()
-	var refusal error
 	// A probe always starts with the stream: a 403 comes before any refusal, and is
 	// far cheaper than a LIST.
-	if w.spec.Probe || w.shared.streaming.worthTrying(resource) {
-		stream, err := w.readInitial(ctx, w.stream)
-		if err == nil {
-			w.state.connected(ctx, w.version) // the end bookmark is proof enough
-		}
-		if !refusesStreaming(err) {
+	if !w.spec.Probe && !w.shared.streaming.worthTrying(resource) {
+		// A role with watch alone has only the stream to hope for.
+		if stream, err := w.readInitial(ctx, w.page); !w.listDenied(err) {
 			return stream, err
 		}
-		refusal = err
+	}
+	stream, refusal := w.readInitial(ctx, w.stream)
+	if refusal == nil {
+		w.state.connected(ctx, w.version) // the end bookmark is proof enough
+	}
+	if !refusesStreaming(refusal) {
+		return stream, refusal
 	}
 
 	stream, err := w.readInitial(ctx, w.page)
-	if err != nil {
-		return nil, err
-	}
-	w.shared.Metrics.Fallbacks.Add(1)
-	// Only a LIST that works shows that streaming was at fault.
-	if refusal != nil && w.shared.streaming.noteRefusal(resource) {
+	switch {
+	case w.listDenied(err) && (errors.Is(refusal, errNoEndBookmark) || kubeapi.Code(refusal) == http.StatusInternalServerError):
+		// The stream may well work the next time, and then no right is missing.
+		return nil, fmt.Errorf("%w, and a LIST is forbidden", refusal)
+	case err == nil && w.shared.streaming.noteRefusal(resource):
+		// Only a LIST that works shows that streaming was at fault.
 		w.shared.Logger.Warnw("Falling back to a paged LIST: the server does not stream the initial state",
 			"resource", resource.String(), "cause", refusal.Error())
 	}
-	return stream, nil
+	return stream, err
+}
+
+func (w *Watch) listDenied(err error) bool {
+	return w.verb == "list" && kubeapi.Code(err) == http.StatusForbidden
 }
 
 // readInitial finishes the read only with the watch open, so that a right to list
@@ -186,6 +193,9 @@ func (w *Watch) page(ctx context.Context, initial Initial) (kubeapi.Stream, stri
 		return nil, "", err
 	}
 	stream, err := w.open(ctx, kubeapi.WatchOptions{ResourceVersion: version})
+	if err == nil {
+		w.shared.Metrics.Fallbacks.Add(1)
+	}
 	return stream, version, err
 }
 

@@ -74,6 +74,9 @@ func (w *watcher) launch() *run {
 	spec.Probe = w.denial != nil
 	run := newRun(w, spec)
 	w.run = run
+	if spec.Wide {
+		r.rows.carry(w, false)
+	}
 	r.engine.connection.Scheduler.Go(run.ctx, spec.Claim(), func(turn *pace.Turn) {
 		// A probe will most likely be denied, and so needs no place yet.
 		if !spec.Probe && r.engine.quota.room() <= 0 {
@@ -212,6 +215,8 @@ func (w *watcher) interrupted(status watch.Status) {
 	if !status.Lasting {
 		if status.State == watch.Reconnecting {
 			w.show(source.StateReconnecting, status.Err)
+		} else if w.denial == nil {
+			r.rows.edit(w, func(r *row) { r.LastError = status.Err.Error() })
 		}
 		return
 	}

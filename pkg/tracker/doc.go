@@ -17,27 +17,29 @@
 //     change that is made and undone within a gap in it goes unseen.
 //  2. No stale answer. Get, List and Field never return what is older than the
 //     change that caused the wake through that reference and shape, nor older
-//     than an earlier read of it. A wake from Track can run ahead of a cache of
-//     your own: read live, or register that informer with the factory.
-//  3. No blocking. Only [GetLive] and [ListLive] wait on the network. A read
-//     whose watch has not synced returns duck.ErrPending, and the observer is
-//     woken when it has, even if it synced empty.
+//     than an earlier read of it, unless the server itself has gone back in time.
+//     A wake from Track can run ahead of a cache of your own: read live, or
+//     register that informer with the factory.
+//  3. No blocking. Only [GetLive] and [ListLive] wait on the network, unless you
+//     ask for [WithWait]. A read that has no answer yet returns duck.ErrPending,
+//     and the observer is woken when it has one, even if that is absence.
 //  4. No needless wake. A read wakes its observer only when its shape's value
 //     changed. A new resourceVersion alone is no change, though reads return the
 //     newest; a new UID always is. Track wakes on every new resourceVersion.
-//     managedFields are never kept. A read of a synced cache causes no extra pass.
+//     managedFields are never kept. A read that has its answer causes no extra pass.
 //  5. Failure is a state of one reference, with a typed error that says what to
 //     do. Every change of state wakes the observer, so it need not poll. One bad
 //     kind, namespace or object harms no other.
 //  6. Nothing outlives its use. A pass that succeeds, or ends on errors of
 //     tracked reads other than duck.ErrPending, replaces the observer's
 //     dependencies with what it read. Any other pass keeps its own reads and
-//     those of the last pass that replaced them. A watch that nobody depends on
-//     stops after the idle grace. References made through Knative's interface
-//     keep its lease and its catch-up wake, and expire by timer.
-//  7. Cost follows the scopes watched, not the size of the cluster. A scope
-//     widens only to bound the number of watches, and equal needs share a watch
-//     across all controllers of the process.
+//     those of the last pass that replaced them. A cached object and its watch
+//     go once they have had no reference for the idle grace. References made
+//     through Knative's interface keep its lease and its catch-up wake, and
+//     expire by timer.
+//  7. Memory and bytes follow what is referenced, whatever else the cluster holds.
+//     The data of a Secret that nothing references is never asked for. Equal needs
+//     share a cached object and a watch across all controllers of the process.
 //
 // # References
 //

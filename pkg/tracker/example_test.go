@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -100,4 +101,16 @@ func ExampleWithPolicy() {
 	}))
 	fmt.Println(t.Observe(ctx, web, func(ctx context.Context) error { return tracker.Track(ctx, secret("token")) }))
 	// Output: reference to Secret refused: tenants may not read Secrets
+}
+
+// A read waits for an answer that is on its way, but not for ever.
+func ExampleWithWait() {
+	ctx, cluster := fake.With(context.Background())
+	cluster.Hold(secrets)
+	t := tracker.New(ctx, ignore, tracker.WithWait(200*time.Millisecond))
+	fmt.Println(tracker.Reason(t.Observe(ctx, web, func(ctx context.Context) error {
+		_, err := tracker.Get[settings](ctx, secret("token"))
+		return err
+	})))
+	// Output: Pending
 }

@@ -33,7 +33,7 @@ func parseSettings() (*settings, error) {
 		"Serve the debug page on this `host:port`. It has no authentication, so use loopback. Off by default.")
 	flag.StringVar(&s.healthAddress, "health-address", "",
 		"Serve /health and /readiness on this `host:port`. Off by default.")
-	flag.Func("idle-grace", "Stop a watch that has had no dependents for this `duration`. (default 30s)",
+	flag.Func("idle-grace", "Keep an object, and its watch, for this `duration` after its last reference ends. (default 30s)",
 		s.duration(duck.WithIdleGrace))
 	flag.Func("access-recheck", "Notice a revoked right within this `duration`. (default 1m)",
 		s.duration(duck.WithAccessRecheck))

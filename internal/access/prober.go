@@ -16,6 +16,8 @@ const (
 	// under one request a second, and yet PromptScopes probes and a discovery fit
 	// into ten seconds.
 	TurnInterval = 1050 * time.Millisecond
+	// PromptScopes is how many forbidden scopes can wait at once with a grant for
+	// any of them still noticed within ten seconds.
 	PromptScopes = 8
 	// MinGap keeps one or two forbidden scopes from taking every turn.
 	MinGap = 2 * time.Second

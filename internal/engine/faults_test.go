@@ -190,7 +190,7 @@ func TestARevokedCacheIsGoneWithinTheIntervalHoweverLongTheStepDown(t *testing.T
 			r.server.allows = nothing
 			r.server.intercept = func(r request, answer answerFunc) (*response, error) {
 				if r.scope.Namespace != "" {
-					pause(r.ctx, 9*time.Second) // so that the step down outlasts the interval
+					pause(r.ctx, 9*time.Second) // so that the move to narrower watches outlasts the interval
 				}
 				return answer()
 			}

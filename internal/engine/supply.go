@@ -113,7 +113,7 @@ func (s *supply) sweepAt(next time.Time) {
 
 // status returns what the statuses of the supply's watches have in common.
 func (s *supply) status() source.WatchStatus {
-	return source.WatchStatus{Kind: s.kind.GroupKind.String(), Version: s.route.resource.Version, Shape: source.ShapeOf(s.route.onlyMetadata)}
+	return source.WatchStatus{Kind: s.kind.String(), Version: s.route.resource.Version, Shape: source.ShapeOf(s.route.onlyMetadata)}
 }
 
 // none supplies a cache whose reads all fail, or wait for discovery.
@@ -137,7 +137,7 @@ func newNone(s *supply, err error) *none {
 			return n
 		}
 	}
-	s.kind.engine.config.Logger.Warnw("Kind cannot be watched", "kind", s.kind.GroupKind.String(), "state", failure.ReasonOf(err), "error", err.Error())
+	s.kind.engine.config.Logger.Warnw("Kind cannot be watched", "kind", s.kind.String(), "state", failure.ReasonOf(err), "error", err.Error())
 	return n
 }
 

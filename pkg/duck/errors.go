@@ -5,13 +5,14 @@ import "github.com/duckwatch/duckwatch/internal/failure"
 // The errors of a read, to be matched with errors.Is. A tracked read's observer
 // is woken when its error no longer holds.
 var (
-	// ErrPending is a watch that has not synced yet. It says nothing about the
-	// object, so leave conditions as they are.
+	// ErrPending is a read whose answer has not arrived from the server yet. It says
+	// nothing about the object, so leave conditions as they are.
 	ErrPending = failure.ErrPending
 	// ErrUnknownKind is a kind, or a version of one, that the server does not
 	// serve. The message suggests what was meant.
 	ErrUnknownKind = failure.ErrUnknownKind
-	// ErrForbidden is a missing right. The message says what to grant.
+	// ErrForbidden is a missing right, or credentials that the server no longer
+	// accepts. The message says what to grant.
 	ErrForbidden = failure.ErrForbidden
 	// ErrUnavailable is an outage past the staleness bound, a broken API group,
 	// or a kind that cannot be watched. The message quotes the server's cause.

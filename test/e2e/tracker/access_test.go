@@ -215,8 +215,9 @@ func TestLosingClusterRightsStepsDownWithNoLostWake(t *testing.T) {
 	w := newWidgets(t)
 	id, everywhere := reader(w, "")
 	id.Grant(t, w.namespace, testenv.Rule(w.Resource()))
-	// The revoked cache bridges a step down for a share of this interval only, so
-	// the test keeps it long, and ends the watch itself to have access checked.
+	// The revoked cache bridges the move to narrower watches for a share of this
+	// interval only, so the test keeps it long, and ends the watch itself to have
+	// access checked.
 	r := newRig(t, id.Config(), duck.WithAccessRecheck(time.Hour), briefGrace)
 	crowd, outside := r.crowd(w, 0, manyNames), r.spread(w, manyNamespaces)
 	r.watches(map[string]int{"cluster": 1})

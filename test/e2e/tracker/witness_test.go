@@ -80,6 +80,10 @@ type witness struct {
 
 	seenMu sync.Mutex
 	seen   map[chaosTarget]outcome
+	// glimpsed holds the tracked objects that the witness's own request found before
+	// the tracker had them. If one comes and goes within a gap in the watch, or with
+	// its CRD between two discoveries, no wake is due.
+	glimpsed map[chaosTarget]bool
 }
 
 func (c *chaos) newWitness() *witness {
@@ -93,7 +97,8 @@ func (w *witness) aim(targets []chaosTarget) {
 	for _, target := range targets {
 		readers[target] = target.reader()
 	}
-	w.targets, w.seen = targets, seen
+	glimpsed := map[chaosTarget]bool{}
+	w.targets, w.seen, w.glimpsed = targets, seen, glimpsed
 	w.retarget(func(ctx context.Context) (string, error) {
 		var errs []error
 		for target, read := range readers {
@@ -112,12 +117,25 @@ func (w *witness) aim(targets []chaosTarget) {
 				}
 				newest[target] = number
 			}
+			ahead := target.how == "metadata" && got.value != "" && !w.trackerHas(target)
 			w.seenMu.Lock()
-			seen[target] = got
+			seen[target], glimpsed[target] = got, ahead
 			w.seenMu.Unlock()
 		}
 		return "", errors.Join(errs...)
 	})
+}
+
+// trackerHas reports whether the object of a metadata target is in the cache.
+func (w *witness) trackerHas(target chaosTarget) bool {
+	tracked := tracker.Dependency{Kind: target.kind.Kind + "." + target.kind.Group, Namespace: target.namespace, Name: target.name, Shape: "metadata"}
+	explanation, _ := w.rig.tracker.Explain(w.key)
+	i := slices.IndexFunc(explanation.References, func(r tracker.ReferenceStatus) bool { return r.Dependency == tracked })
+	if i < 0 {
+		w.rig.t.Errorf("%v has just tracked %v, which is not among its references", w.key, target)
+		return false
+	}
+	return explanation.References[i].State == "Live"
 }
 
 func (w *witness) disagreements(truth func(chaosTarget) outcome) (wrong []string) {
@@ -128,6 +146,9 @@ func (w *witness) disagreements(truth func(chaosTarget) outcome) (wrong []string
 		if target.how == "metadata" {
 			if want.reason == "Forbidden" {
 				continue // nothing can wake it, and Track does not say so
+			}
+			if want.reason != "" && w.glimpsed[target] {
+				continue
 			}
 			want.reason = ""
 		}

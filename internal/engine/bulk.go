@@ -132,6 +132,7 @@ func (r *remote) beginBulk(f *fill, a attempt) *bulk {
 		b := &top.backlogs[kind]
 		b.forgetOldFills()
 		estimate := b.Backlog
+		estimate.References = r.referencesUnder(top)
 		if kind == ofMetadata && !r.route.onlyMetadata {
 			estimate.Size = cmp.Or(b.Size, metadataSize)
 		} else {
@@ -165,6 +166,13 @@ func (r *remote) beginBulk(f *fill, a attempt) *bulk {
 		return read
 	}
 	return nil
+}
+
+func (r *remote) referencesUnder(top *namespace) int {
+	if top == r.root {
+		return r.cache.Totals().References
+	}
+	return r.cache.CountsIn(top.name).References
 }
 
 var errDearer = errors.New("the bulk read is dearer than going by name")

@@ -14,6 +14,10 @@ const (
 	SelectorFills = 4
 )
 
+// A bulk read goes through every reference of its scope, to find those whose objects
+// are absent. So many of them take less CPU than one read by name.
+const referencesPerFill = 64
+
 // A Backlog is the fills of a namespace or the cluster.
 type Backlog struct {
 	// Waiting counts the fills to be made, and Made those lately made for new
@@ -22,6 +26,8 @@ type Backlog struct {
 	// Count is how many objects the scope holds, and Size their mean size. Either is
 	// zero if it has not been measured.
 	Count, Size int
+	// References is how many the scope has, served or not.
+	References int
 }
 
 func (b Backlog) size() int {
@@ -42,10 +48,10 @@ func (b Backlog) Fills() int {
 
 // Bulk reports whether one read of the scope is cheaper than going by name. The
 // wanted objects are received either way, so it sets the requests that are saved
-// against the objects that nobody wants.
+// against the objects that nobody wants, and against the walk over the references.
 func Bulk(b Backlog) bool {
 	fills := b.Fills()
-	return fills >= minBulk && (b.Count-fills)*b.size() <= fills*RequestCost
+	return fills >= max(minBulk, b.References/referencesPerFill) && (b.Count-fills)*b.size() <= fills*RequestCost
 }
 
 // Progress is how far a bulk read has come.

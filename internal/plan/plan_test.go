@@ -88,14 +88,16 @@ func TestNoiseCountsOnlyWhereNarrowWatchesCouldTakeOver(t *testing.T) {
 
 func TestABulkReadIsChosenWhereItIsCheaper(t *testing.T) {
 	for backlog, want := range map[plan.Backlog]bool{
-		{Waiting: 31, Count: 31}:                           false,
-		{Waiting: 32}:                                      true,
-		{Waiting: 100, Count: 400, Size: 5000}:             true,
-		{Waiting: 100, Count: 400, Size: 200_000}:          false,
-		{Waiting: 1000, Count: 20_000}:                     false,
-		{Waiting: 10_000, Count: 20_000}:                   true,
-		{Waiting: 1, Made: 40, Count: 1000, Size: 500}:     true,
-		{Waiting: 1, Made: 9000, Count: 20_000, Size: 500}: false, // too many for spare entries
+		{Waiting: 31, Count: 31}:                                false,
+		{Waiting: 32}:                                           true,
+		{Waiting: 100, Count: 400, Size: 5000}:                  true,
+		{Waiting: 100, Count: 400, Size: 200_000}:               false,
+		{Waiting: 1000, Count: 20_000}:                          false,
+		{Waiting: 10_000, Count: 20_000}:                        true,
+		{Waiting: 1, Made: 40, Count: 1000, Size: 500}:          true,
+		{Waiting: 1, Made: 9000, Count: 20_000, Size: 500}:      false, // too many for spare entries
+		{Waiting: 1, Made: 40, Count: 100, References: 100_000}: false,
+		{Waiting: 5000, Count: 100, References: 100_000}:        true,
 	} {
 		if got := plan.Bulk(backlog); got != want {
 			t.Errorf("%+v: got %v, want %v", backlog, got, want)

@@ -25,8 +25,11 @@ for side in released current; do
 done
 
 # apidiff passes over internal packages, and names each on standard error.
-"$apidiff" -m -incompatible "$work/released.api" "$work/current.api" >"$work/breaks" 2>"$work/log" ||
+"$apidiff" -m -incompatible "$work/released.api" "$work/current.api" >"$work/changes" 2>"$work/log" ||
   { cat "$work/log" >&2; exit 1; }
+# It follows duck.Option to the fields of the unexported struct that an option is
+# given. No program can name that struct, so those are no part of the API.
+sed '\#^- \./pkg/duck\.options\.#d' "$work/changes" >"$work/breaks"
 if [ -s "$work/breaks" ]; then
   cat "$work/breaks"
   echo "These changes would break programs written against $released." >&2

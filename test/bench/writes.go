@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -220,6 +221,19 @@ func unreadWork(writes int) work {
 	}
 }
 
+// timeBareWatch is the peer of the latency works: a loop over a watch's events.
+func timeBareWatch[T any](t *trial, w watch.Interface, read func(*T) (name, url string)) string {
+	b := newBoard()
+	go func() {
+		for event := range w.ResultChan() {
+			b.see(read(as[T](event.Object)))
+		}
+		check(errors.New("the watch ended"))
+	}()
+	b.await(startURL)
+	return b.percentiles(t)
+}
+
 // latencyWork times each write from just before it is sent until a contender's
 // own code has the new value.
 func latencyWork(writes int) work {
@@ -229,18 +243,11 @@ func latencyWork(writes int) work {
 		return b.percentiles(t)
 	}
 	bare := func(t *trial) string {
-		b := newBoard()
 		w := must(must(dynamic.NewForConfig(t.config)).Resource(gaugeCRD.GVR()).Namespace(gaugeNamespace).Watch(t.ctx, metav1.ListOptions{}))
-		go func() {
-			for event := range w.ResultChan() {
-				gauge := as[unstructured.Unstructured](event.Object)
-				url, _, err := unstructured.NestedString(gauge.Object, "status", "address", "url")
-				b.see(gauge.GetName(), must(url, err))
-			}
-			check(errors.New("the watch ended"))
-		}()
-		b.await(startURL)
-		return b.percentiles(t)
+		return timeBareWatch(t, w, func(gauge *unstructured.Unstructured) (string, string) {
+			url, _, err := unstructured.NestedString(gauge.Object, "status", "address", "url")
+			return gauge.GetName(), must(url, err)
+		})
 	}
 	return work{
 		name: "latency", group: "latency", want: allDone,
@@ -264,17 +271,8 @@ func fillLatencyWork(writes int) work {
 		return b.percentiles(t)
 	}
 	bare := func(t *trial) string {
-		b := newBoard()
 		w := must(must(kubernetes.NewForConfig(t.config)).CoreV1().Secrets(gaugeNamespace).Watch(t.ctx, metav1.ListOptions{}))
-		go func() {
-			for event := range w.ResultChan() {
-				secret := as[corev1.Secret](event.Object)
-				b.see(secret.Name, string(secret.Data["url"]))
-			}
-			check(errors.New("the watch ended"))
-		}()
-		b.await(startURL)
-		return b.percentiles(t)
+		return timeBareWatch(t, w, func(secret *corev1.Secret) (string, string) { return secret.Name, string(secret.Data["url"]) })
 	}
 	return work{
 		name: "latency-fill", group: "latency", want: allDone,

@@ -16,6 +16,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/labelindex"
 	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
 // A Config says what a Cache is for.
@@ -31,6 +32,8 @@ type Config struct {
 	Unordered bool
 	// IdleGrace is how long a cancelled subscription goes on holding its reference.
 	IdleGrace time.Duration
+	// Deletions, if set, are the objects that are absent whatever any news says.
+	Deletions *writes.Deletions
 	// Notify, if set, is called when TakeChanges or Sweep has new work. It must not
 	// block.
 	Notify func()
@@ -74,6 +77,13 @@ type Cache struct {
 	// entering holds the entries that exist only because an announcement says that
 	// their object is entering a selector.
 	entering map[*entry]struct{}
+	// behind holds the entries whose content lacks a write of this process, with the
+	// write's version. unseen holds the writes that have no version to wait for.
+	behind map[*entry]version
+	unseen map[types.NamespacedName]map[*Unseen]struct{}
+	held   map[heldRead]struct{}
+	// dropped holds the UIDs of the last few objects that left the cache.
+	dropped []string
 	// idle lists the cancelled subscriptions, in the order in which their grace ends.
 	idle       []idler
 	spareBytes int

@@ -16,6 +16,8 @@
 //     older than anything the cache had seen when the reference was made.
 //   - A watch that is attached delivers all later changes to every reference that
 //     it covers. Attach makes a fill due for each that has a gap before that.
+//   - The answer to a write of this process is news too. While the cache is behind
+//     one, the reads that would show it are pending.
 //
 // One mutex guards a Cache. Decoding, comparing and waking happen outside it, and
 // a walk over many references lets go of it every few hundred steps.

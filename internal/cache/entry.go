@@ -152,6 +152,7 @@ func (e *entry) setContent(object *shape.Object, v *values) {
 		e.home.count(Counts{Objects: 1})
 	case e.object != nil && object == nil:
 		e.home.count(Counts{Objects: -1})
+		e.home.cache.noteDropped(e.object.UID)
 	}
 	e.object, e.values = object, v
 }
@@ -176,6 +177,7 @@ func (u *update) settle(e *entry, before view, rewritten bool) {
 	if l := e.shortfall; l != nil {
 		if !l.unknown && l.fillTo <= e.version {
 			l.fillTo, l.announced, l.labels = 0, false, shape.Labels{}
+			delete(u.behind, e)
 		}
 		if l.pending && !l.unknown && e.version >= l.minVersion && e.home.covered(e.scope()) {
 			l.pending, l.minVersion = false, 0
@@ -256,7 +258,8 @@ func (u *update) prune(e *entry) {
 	default:
 		delete(e.home.entries, e.name)
 		delete(u.entering, e)
-		if len(u.scans) > 0 || len(e.home.selectors) > 0 || len(u.root.selectors) > 0 {
+		delete(u.behind, e)
+		if len(u.scans) > 0 || u.hasSelectorOver(e.home.name) {
 			if e.shortfall.announced {
 				e.version = max(e.version, e.shortfall.fillTo)
 			}

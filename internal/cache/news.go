@@ -34,8 +34,10 @@ type news struct {
 	decoded *values
 	// announcement says that there is no content to decode.
 	announcement, rewritten bool
-	// read is what brought the news, unless a watch did.
-	read *Read
+	// read is what brought the news, unless a watch did or it is written, as the answer
+	// to a write of this process is.
+	read    *Read
+	written bool
 	// wanted is set if some reference covers the object, and spare if it is kept
 	// although none does.
 	wanted, spare bool
@@ -72,7 +74,7 @@ func (n *news) decode(raw Raw, shapes []shape.Shape) error {
 			continue
 		}
 		o, err := raw.As(s)
-		if n.announcement = errors.Is(err, shape.ErrOnlyMetadata); n.announcement {
+		if n.announcement = errors.Is(err, shape.ErrOnlyMetadata) || n.written && err != nil; n.announcement {
 			return nil
 		} else if err != nil {
 			return err
@@ -84,6 +86,10 @@ func (n *news) decode(raw Raw, shapes []shape.Shape) error {
 
 // apply changes nothing if it returns shapes, which must be decoded first.
 func (u *update) apply(n *news) (missing []shape.Shape) {
+	u.progressed = true
+	if n.identity != nil && u.config.Deletions.Has(n.identity.UID) {
+		n.identity = nil
+	}
 	e := u.entry(n.key)
 	same := n.identity != nil && !n.rewritten && e.holds(n.identity)
 	switch {
@@ -101,8 +107,14 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 	var tooOldFor version
 	if n.identity != nil {
 		selectors = slices.DeleteFunc(u.matching(n.key.Namespace, n.identity.Labels), func(s *selector) bool {
-			if n.version < s.version && !s.has(e) {
-				tooOldFor = max(tooOldFor, s.version)
+			current := s.version
+			if n.written {
+				// No watch or read keeps the versions of deleted objects remembered while
+				// the answer to a write is on its way.
+				current = max(current, s.home.reached(s.scope()))
+			}
+			if n.version < current && !s.has(e) {
+				tooOldFor = max(tooOldFor, current)
 				return true
 			}
 			return s.phase == unread
@@ -113,8 +125,9 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 	} else {
 		e = u.keepSpare(n)
 		if n.spare = e != nil; !n.spare {
-			if n.read == nil && len(u.scans) > 0 {
-				u.rememberGone(n.key, n.version) // a scan may yet bring an earlier version
+			// A scan, or the watch of a selector, may yet bring an earlier version.
+			if n.read == nil && len(u.scans) > 0 || n.written && u.hasSelectorOver(n.key.Namespace) {
+				u.rememberGone(n.key, n.version)
 			}
 			return nil
 		}

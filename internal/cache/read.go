@@ -149,6 +149,7 @@ func (r *Read) Finish(resourceVersion string) error {
 		return ErrUnordered
 	}
 
+	u.progressed = true
 	absent := func(e *entry) {
 		if r.open() {
 			u.apply(&news{key: e.key(), version: v, read: r})

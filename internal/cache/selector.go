@@ -124,6 +124,11 @@ func (c *Cache) matching(namespace string, set shape.Labels) (found []*selector)
 	return found
 }
 
+func (c *Cache) hasSelectorOver(namespace string) bool {
+	home := c.namespaces[namespace]
+	return home != nil && len(home.selectors) > 0 || len(c.root.selectors) > 0
+}
+
 // settleSelector serves a selector if it now may be.
 func (u *update) settleSelector(s *selector) {
 	if s.fillTo <= s.version {

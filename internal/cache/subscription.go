@@ -160,8 +160,9 @@ func (s *Subscription) state() failure.Reason {
 	return state
 }
 
-// read returns the subscription's target if it is served, and else the error.
-func (s *Subscription) read() (*entry, *selector, error) {
+// read returns the subscription's target if it is served, and else the error. member
+// is as in a heldRead.
+func (s *Subscription) read(member types.NamespacedName) (*entry, *selector, error) {
 	config := &s.cache().config
 	if config.Expired != nil {
 		if err := config.Expired(); err != nil {
@@ -175,38 +176,40 @@ func (s *Subscription) read() (*entry, *selector, error) {
 		return nil, nil, config.Err
 	}
 	e, selector := s.target()
-	if e == nil {
-		if selector.phase == serving {
-			return nil, selector, nil
-		}
+	if e == nil && selector.phase != serving {
 		return nil, nil, selector.failure.errorFor(s, selector.scope())
 	}
-	if _, state := e.view().answer(s.shape()); state != served {
-		return nil, nil, e.shortfall.failure.errorFor(s, e.scope())
+	if e != nil {
+		if _, state := e.view().answer(s.shape()); state != served {
+			return nil, nil, e.shortfall.failure.errorFor(s, e.scope())
+		}
 	}
-	return e, nil, nil
+	if s.cache().hold(heldRead{s, member}) {
+		return nil, nil, kinds.Pending(s.Query())
+	}
+	return e, selector, nil
 }
 
 func (s *Subscription) Err() error {
 	u := s.begin()
 	defer u.commit()
-	_, _, err := s.read()
+	_, _, err := s.read(types.NamespacedName{})
 	return err
 }
 
 func (s *Subscription) Get(namespace, name string) (*shape.Object, error) {
 	u := s.begin()
 	defer u.commit()
-	e, selector, err := s.read()
+	if !u.config.Resource.Namespaced {
+		namespace = ""
+	}
+	e, selector, err := s.read(types.NamespacedName{Namespace: namespace, Name: name})
 	switch {
 	case err != nil:
 		return nil, err
 	case selector == nil:
 		namespace, name = e.home.name, e.name
 	default:
-		if !u.config.Resource.Namespaced {
-			namespace = ""
-		}
 		if e = u.entry(types.NamespacedName{Namespace: namespace, Name: name}); !selector.has(e) {
 			e = nil
 		}
@@ -226,7 +229,7 @@ func (s *Subscription) List() ([]*shape.Object, error) {
 func (s *Subscription) collect() ([]*shape.Object, error) {
 	u := s.begin()
 	defer u.commit()
-	e, selector, err := s.read()
+	e, selector, err := s.read(types.NamespacedName{})
 	switch {
 	case e != nil && e.object != nil:
 		return []*shape.Object{e.view().in(s.shape())}, nil

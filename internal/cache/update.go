@@ -13,7 +13,9 @@ type update struct {
 	wakes []wake
 	// notify says that the cache's owner has new work.
 	notify bool
-	steps  int
+	// progressed says that the cache may have caught up with a write.
+	progressed bool
+	steps      int
 }
 
 // A wake with no Type in its change is sent only if the subscriber's shape differs.
@@ -32,6 +34,9 @@ func (c *Cache) begin() update {
 
 // commit unlocks the cache, and then tells its subscribers and its owner.
 func (u *update) commit() {
+	if u.progressed {
+		u.releaseReads()
+	}
 	u.mu.Unlock()
 	u.send()
 }

@@ -184,6 +184,7 @@ func (w *Watch) Deleted(raw Raw) (wanted bool, err error) {
 		u.apply(&n)
 		return n.wanted, nil
 	}
+	u.progressed = true
 	for _, s := range u.selectorsOf(w.scope) {
 		if e := u.entry(n.key); s.has(e) && e.version <= n.version {
 			u.leave(s, e)

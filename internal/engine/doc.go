@@ -9,8 +9,10 @@
 // A supply (supply.go) is a cache with its supplier, which is one of:
 //
 //	remote     the API server: watches (watches.go, watcher.go, denial.go) and fills (fills.go, bulk.go)
-//	borrowed   a registered informer (registered.go)
+//	borrowed   a registered informer (registration.go, borrowed.go)
 //	none       nothing, for a cache whose every read fails or is pending
+//
+// The process's own writes go to every cache of their resource (writes.go).
 //
 // The mutexes are taken in this order: a watch's, a supply's, the Engine's, a
 // cache's. A reader takes only the last two, and nothing slow is done under

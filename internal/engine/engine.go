@@ -25,6 +25,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/internal/telemetry"
 	"github.com/duckwatch/duckwatch/internal/watch"
+	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
 // Config holds what package duck documents as options.
@@ -37,6 +38,8 @@ type Config struct {
 	KindLimit      int
 	WatchLimit     int
 
+	// Server is the address that the connection is to, as a writes.Write has it.
+	Server string
 	// LiveRate, if set, limits live reads.
 	LiveRate flowcontrol.RateLimiter
 	Logger   *zap.SugaredLogger
@@ -52,6 +55,7 @@ type Engine struct {
 	discovery  *discovery
 	prober     access.Prober
 	quota      quota
+	deletions  writes.Deletions
 	// order numbers events whose sequence matters, where clocks might tie.
 	order   atomic.Uint64
 	stopped atomic.Pointer[time.Time]

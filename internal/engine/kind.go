@@ -21,6 +21,8 @@ type kind struct {
 	// metadataCaches are those of the supplies that can serve the Metadata shape.
 	metadataCaches []*cache.Cache
 
+	// emptying are the supplies whose subscriptions are being moved, if any are.
+	emptying []*supply
 	// counted says that the kind holds a place in the quota, and refused that it
 	// was denied one.
 	counted, refused bool

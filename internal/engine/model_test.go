@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/writes"
 	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 
@@ -75,11 +77,18 @@ type model struct {
 	borrowed string
 	// troubled says that reads may have failed or turned pending in this era.
 	troubled bool
+	// restricted says that access has been changed. A write in doubt may then be
+	// impossible to ask about, so that a cache starts afresh or an informer is waited for.
+	restricted bool
+	// kindRemoved says that in this era a write may have had no resource to go to.
+	kindRemoved bool
 
 	// calm is the version that every read must have reached, since all was quiet
 	// after it. readAt is how far each need's reads have come beyond it.
 	calm   int
 	readAt map[need]map[types.NamespacedName]int
+	// heard holds, for each object, the version of the last own write that was answered.
+	heard sync.Map
 }
 
 // newModel takes each trait of the server from a remainder of the seed, so that
@@ -116,7 +125,7 @@ func newModel(t *testing.T, seed uint64) *model {
 		m.hot = append(m.hot, m.coldKey())
 	}
 	for range 40 {
-		m.write()
+		m.edit(m.key())
 	}
 	elapse(time.Minute) // for the informer to catch up
 	m.calm = s.version()
@@ -156,7 +165,8 @@ func (m *model) need() need {
 
 // era is a stretch of activity, and then a calm in which all must come right.
 func (m *model) era() {
-	m.troubled = m.watchLimit > 0 || m.server.unordered
+	m.troubled = m.watchLimit > 0 || m.server.unordered || m.restricted
+	m.kindRemoved = false
 	if m.random.IntN(3) == 0 {
 		m.changeAccess()
 	}
@@ -180,6 +190,9 @@ func (m *model) era() {
 	}
 	m.server.with(mend)
 	elapse(time.Minute)
+	if m.restricted && m.borrowed != "" {
+		elapse(writes.MaxLag)
+	}
 	// Forbidden scopes take turns, and only those that were granted matter.
 	for range 40 {
 		if !slices.ContainsFunc(m.factory.Watches(), m.awaitsProbe) {
@@ -229,6 +242,7 @@ func (m *model) disruption() func() (mend func()) {
 		}
 		successor := widgets
 		successor.Resource = "widgets" + strconv.Itoa(m.random.IntN(2))
+		m.kind, m.kindRemoved = successor, true
 		s.with(func() { s.resources = nil })
 		s.cut(1, io.EOF)
 		return func() { s.resources = []kinds.Resource{successor} }
@@ -251,8 +265,36 @@ func (m *model) awaitsProbe(w source.WatchStatus) bool {
 	return m.allowed(kinds.Scope{Namespace: w.Namespace, Name: w.Name})
 }
 
+// ownSometimes makes a change of an object, and every other time lets the factory hear
+// of it, at once or much later.
+func (m *model) ownSometimes(key types.NamespacedName, change func()) {
+	if m.random.IntN(2) == 0 || m.kindRemoved {
+		change()
+		return
+	}
+	existed := m.server.objects[key] != nil
+	hear, version := m.own(key, answers[max(m.random.IntN(10)-5, 0)], change), m.server.version()
+	if !existed && m.server.objects[key] == nil {
+		return // the deletion was refused
+	}
+	delay := []time.Duration{0, 0, 50 * time.Millisecond, 7 * time.Second}[m.random.IntN(4)]
+	go func() {
+		pause(m.ctx, delay)
+		hear()
+		if earlier, ok := m.heard.Load(key); !ok || earlier.(int) < version {
+			m.heard.Store(key, version)
+		}
+	}()
+	synctest.Wait()
+}
+
 func (m *model) write() {
-	m.server.edit(m.key(), func(w *widget) {
+	key := m.key()
+	m.ownSometimes(key, func() { m.edit(key) })
+}
+
+func (m *model) edit(key types.NamespacedName) {
+	m.server.edit(key, func(w *widget) {
 		switch m.random.IntN(3) {
 		case 0:
 			w.value = len(m.server.log)
@@ -270,7 +312,8 @@ func (m *model) step(demand int) {
 	case roll < 35:
 		m.write()
 	case roll < 45:
-		m.server.remove(m.key())
+		key := m.key()
+		m.ownSometimes(key, func() { m.server.remove(key) })
 	case roll < 65:
 		needs := make([]need, demand)
 		for i := range needs {
@@ -304,7 +347,7 @@ func (m *model) changeAccess() {
 		verbs += " list" // or whether a read works would depend on when its watch began
 	}
 	m.server.allow(func(verb string, s kinds.Scope) bool { return where(s) && strings.Contains(verbs, verb) })
-	m.troubled = true
+	m.troubled, m.restricted = true, true
 }
 
 func (m *model) allowed(scope kinds.Scope) (allowed bool) {

@@ -118,8 +118,8 @@ func (n need) read(ctx context.Context) (glimpses, error) {
 	return glimpseAll(ctx, n, (*spec).parts)
 }
 
-// sight reads a need, and holds the answer to guarantee 2: for each object it
-// was true at some version not before the last read, or the last calm.
+// sight reads a need, and holds the answer to guarantees 2 and 8: for each object it
+// was true at some version not before the last read, calm or own write.
 func (m *model) sight(ctx context.Context, n need) sighting {
 	before := m.auditor.subscriptions
 	seen, err := n.read(ctx)
@@ -134,13 +134,16 @@ objects:
 	for key := range m.covered(n.scope).Union(sets.KeySet(seen)) {
 		got, present := seen[key]
 		from := max(m.calm, m.readAt[n][key])
+		if written, ok := m.heard.Load(key); ok {
+			from = max(from, written.(int))
+		}
 		for version, w := range m.history(n.scope, key, from) {
 			if w == nil && !present || w != nil && present && got.value == w.value && (n.how == byField || got.version == w.version) {
 				s.since[key] = version
 				continue objects
 			}
 		}
-		m.t.Fatalf("guarantee 2: a read of %+v gave %s as %+v (present: %v), which it was not at or after version %d", n, key, got, present, from)
+		m.t.Fatalf("guarantee 2 or 8: a read of %+v gave %s as %+v (present: %v), which it was not at or after version %d", n, key, got, present, from)
 	}
 	m.readAt[n] = s.since
 	return s
@@ -239,7 +242,9 @@ func (m *model) checkWakes(key types.NamespacedName, o *modelObserver) {
 			must, may = true, true
 		}
 		// A fill takes no time here, so it can come between a subscription and its read.
-		may = may || change == source.Synced && (m.troubled || s.subscribed)
+		may = may || change == caughtUp || change == source.Synced && (m.troubled || s.subscribed)
+		// A cache that starts afresh needs new places for its watches.
+		may = may || change == "Refused" && m.watchLimit > 0
 		if must && !was {
 			m.t.Fatalf("guarantee 1: %s was not woken for %+v after %+v", key, n, s)
 		} else if was && !may {
@@ -300,6 +305,8 @@ func (a *auditor) Subscribe(q source.Query, s source.Subscriber) source.Subscrip
 	return a.Source.Subscribe(q, audited{s.(observerSubscriber), a, n}) // only a tracker subscribes
 }
 
+const caughtUp source.ChangeType = "CaughtUp"
+
 type observerSubscriber = source.Observer
 
 type audited struct {
@@ -318,7 +325,12 @@ func (a audited) Wake(s source.Subscription, change source.Change) {
 	if a.woken[a.Observer()] == nil {
 		a.woken[a.Observer()] = map[need]source.ChangeType{}
 	}
-	a.woken[a.Observer()][a.need] = change.Type
+	// The read above may itself have been held back, and so be owed this wake.
+	if _, woken := a.woken[a.Observer()][a.need]; !change.CaughtUp {
+		a.woken[a.Observer()][a.need] = change.Type
+	} else if !woken {
+		a.woken[a.Observer()][a.need] = caughtUp
+	}
 	a.mu.Unlock()
 	a.observerSubscriber.Wake(s, change)
 }

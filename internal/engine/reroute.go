@@ -26,7 +26,9 @@ func (e *Engine) update(k *kind, edit func()) {
 	edit()
 	k.updateQuotaPlace()
 	rerouted := k.rerouted
-	k.rerouted = false
+	if k.rerouted = false; rerouted {
+		k.emptying = supplies
+	}
 	e.mu.Unlock()
 	if !rerouted {
 		return
@@ -46,6 +48,7 @@ func (e *Engine) update(k *kind, edit func()) {
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	k.emptying = nil
 	for _, s := range supplies {
 		if k.supplies[s.route] != s || !k.routesTo(s.route) && s.cache.Totals().Subscriptions == 0 {
 			k.remove(s)
@@ -124,27 +127,38 @@ const minSupplyLife = time.Second
 // replaceIfInvalid starts the supply's cache afresh if err says that its versions
 // are no longer good. It returns err.
 func (s *supply) replaceIfInvalid(err error) error {
-	unordered := errors.Is(err, cache.ErrUnordered)
-	if !unordered && !errors.Is(err, cache.ErrWentBack) || s.replacing.Swap(true) {
-		return err
+	var replaced bool
+	switch {
+	case errors.Is(err, cache.ErrUnordered):
+		replaced = s.replace(0, true)
+	case errors.Is(err, cache.ErrWentBack):
+		s.kind.engine.deletions.Clear()
+		replaced = s.replace(time.Until(s.started.Add(minSupplyLife)), false)
+	}
+	if replaced {
+		s.kind.engine.config.Logger.Warnw("Starting a cache afresh", "resource", s.route.resource.GroupResource().String(), "cause", err.Error())
+	}
+	return err
+}
+
+// replace stops the supply, and after a delay moves its subscriptions to a new one. It
+// reports false if that has been done before.
+func (s *supply) replace(delay time.Duration, unordered bool) bool {
+	if s.replacing.Swap(true) {
+		return false
 	}
 	e, k := s.kind.engine, s.kind
 	s.stop()
-	e.config.Logger.Warnw("Starting a cache afresh", "resource", s.route.resource.GroupResource().String(), "cause", err.Error())
-	delay := time.Until(s.started.Add(minSupplyLife))
-	if unordered {
-		delay = 0
-	}
-	replace := func() {
+	move := func() {
 		e.update(k, func() {
 			k.remove(s)
 			k.unordered, k.rerouted = k.unordered || unordered, true
 		})
 	}
 	if delay > 0 {
-		after(e.ctx, delay, replace)
+		after(e.ctx, delay, move)
 	} else {
-		go replace()
+		go move()
 	}
-	return err
+	return true
 }

@@ -67,6 +67,9 @@ func New(config *rest.Config, stall time.Duration) (*Client, error) {
 	}, nil
 }
 
+// Base returns the server's address.
+func (c *Client) Base() *url.URL { return c.base }
+
 // Close ends all connections.
 func (c *Client) Close() { c.conns.closeAll() }
 

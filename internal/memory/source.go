@@ -21,6 +21,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
 // A Source is an in-memory source.Source.
@@ -125,6 +126,12 @@ func (s *Source) RESTMapping(_ context.Context, gvk schema.GroupVersionKind) (*m
 func (*Source) RegisterInformer(schema.GroupVersionKind, string, cache.SharedInformer) error {
 	return nil
 }
+
+// Follows is false, since every read is brought up to date with the client.
+func (*Source) Follows(schema.GroupResource) bool { return false }
+
+// Wrote is never called.
+func (*Source) Wrote(writes.Write) {}
 
 // Watches describes one watch for each distinct query.
 func (s *Source) Watches() []source.WatchStatus {

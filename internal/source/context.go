@@ -3,6 +3,8 @@ package source
 import (
 	"context"
 	"errors"
+
+	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
 // A Handle holds a Source. duck.InformerFactory is defined as this type, so
@@ -21,14 +23,20 @@ type Provider func(context.Context) (*Handle, error)
 
 type providerKey struct{}
 
+// A holder has a Handle, or else the Provider of one.
+type holder struct {
+	handle  *Handle
+	provide Provider
+}
+
 // With returns a context that holds h.
 func With(ctx context.Context, h *Handle) context.Context {
-	return WithProvider(ctx, func(context.Context) (*Handle, error) { return h, nil })
+	return context.WithValue(ctx, providerKey{}, &holder{handle: h})
 }
 
 // WithProvider returns a context whose Handle comes from p.
 func WithProvider(ctx context.Context, p Provider) context.Context {
-	return context.WithValue(ctx, providerKey{}, p)
+	return context.WithValue(ctx, providerKey{}, &holder{provide: p})
 }
 
 // Has reports whether ctx holds a Handle, without building it.
@@ -36,12 +44,24 @@ func Has(ctx context.Context) bool { return ctx.Value(providerKey{}) != nil }
 
 // From returns the Handle of ctx.
 func From(ctx context.Context) (*Handle, error) {
-	provide, ok := ctx.Value(providerKey{}).(Provider)
+	h, ok := ctx.Value(providerKey{}).(*holder)
 	if !ok {
 		return nil, errors.New("the context holds no informer factory: start with sharedmain, " +
 			"call duck.WithInformerFactory, or import pkg/duck/fake in a test")
 	}
-	return provide(ctx)
+	if h.handle != nil {
+		return h.handle, nil
+	}
+	return h.provide(ctx)
+}
+
+// SinkOf returns the Source of a context that was made by With, as that of a pass is,
+// or nil. It never has a Provider build one.
+func SinkOf(ctx context.Context) writes.Sink {
+	if h, ok := ctx.Value(providerKey{}).(*holder); ok && h.handle != nil {
+		return h.handle.source
+	}
+	return nil
 }
 
 type tenantKey struct{}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
 // AllNamespaces as a Query's namespace makes a selector reach every namespace.
@@ -46,6 +47,9 @@ func (q Query) Verb() string {
 
 // A Source serves queries. Its errors are bare *failure.Error values.
 type Source interface {
+	// Sink takes the process's own writes. No later read gives anything older.
+	writes.Sink
+
 	// Subscribe never waits for the server, and never calls back itself, though a
 	// wake may come from elsewhere before it returns. What goes wrong is a state of
 	// the subscription.
@@ -103,6 +107,9 @@ type Change struct {
 	// Old and New are the object as the query saw it before and after. Either
 	// is nil where it did not match, and both are nil for a change of state.
 	Old, New *shape.Object
+	// CaughtUp marks the Synced that follows a read which was pending only for a write
+	// of this process. The subscription has missed no change meanwhile.
+	CaughtUp bool
 }
 
 // A ChangeType is one of the constants below, or the failure.Reason that the

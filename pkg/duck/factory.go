@@ -16,6 +16,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/engine"
 	"github.com/duckwatch/duckwatch/internal/kubeapi"
 	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
 // An InformerFactory runs the watches that tracked reads need. It is safe for
@@ -43,6 +44,7 @@ func NewInformerFactory(ctx context.Context, config *rest.Config, opts ...Option
 	if err != nil {
 		return nil, err
 	}
+	settings.Server = writes.ServerOf(client.Base())
 	e, err := engine.New(ctx, client, settings)
 	if err != nil {
 		return nil, err

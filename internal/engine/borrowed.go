@@ -4,14 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	informers "k8s.io/client-go/tools/cache"
@@ -24,43 +22,6 @@ import (
 	"github.com/duckwatch/duckwatch/internal/telemetry"
 )
 
-// A registration is an informer that somebody else runs.
-type registration struct {
-	// version is empty for an informer that serves only the Metadata shape.
-	version, namespace string
-	informer           informers.SharedInformer
-}
-
-// RegisterInformer has an informer stand in for the watches and fills in its scope.
-func (e *Engine) RegisterInformer(gvk schema.GroupVersionKind, namespace string, informer informers.SharedInformer) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	known := e.informers[gvk.GroupKind()]
-	if slices.ContainsFunc(known, func(r *registration) bool { return r.version == gvk.Version && r.namespace == namespace }) {
-		return fmt.Errorf("an informer for %s in namespace %q is registered already", gvk.GroupKind(), namespace)
-	}
-	e.informers[gvk.GroupKind()] = append(known, &registration{gvk.Version, namespace, informer})
-	if k := e.kinds[gvk.GroupKind()]; k != nil {
-		go e.update(k, func() { k.rerouted = true })
-	}
-	return nil
-}
-
-// informerFor returns the narrowest registered informer that can serve a query, or
-// nil. Identity and labels are the same at every version; any other shape is not.
-func (e *Engine) informerFor(q source.Query, resource kinds.Resource) (found *registration) {
-	for _, r := range e.informers[q.Kind.GroupKind()] {
-		switch {
-		case q.Shape != shape.Metadata && r.version != resource.Version:
-		case r.namespace == resource.ScopeOf(q).Namespace:
-			return r
-		case r.namespace == "" && found == nil:
-			found = r
-		}
-	}
-	return found
-}
-
 // borrowed supplies a cache from a registered informer.
 //
 // Fills read the informer's store, which runs ahead of its handlers. So an event that
@@ -68,7 +29,7 @@ func (e *Engine) informerFor(q source.Query, resource kinds.Resource) (found *re
 // store never goes back, and neither then does the cache.
 type borrowed struct {
 	*supply
-	*registration
+	from    *registration
 	decoder *shape.Decoder
 
 	// looking is held from a look at the store until the cache has what was seen.
@@ -83,17 +44,18 @@ type borrowed struct {
 }
 
 func newBorrowed(s *supply) *borrowed {
-	b := &borrowed{supply: s, registration: s.route.informer, decoder: shape.NewDecoder(shape.JSON, s.route.resource.GroupVersionKind()), shown: s.status()}
-	b.shown.Registered, b.shown.Scope, b.shown.Namespace = true, b.scope().Width(), b.namespace
+	b := &borrowed{supply: s, from: s.route.informer, decoder: shape.NewDecoder(shape.JSON, s.route.resource.GroupVersionKind()), shown: s.status()}
+	b.shown.Registered, b.shown.Scope, b.shown.Namespace = true, b.scope().Width(), b.from.namespace
 	b.shown.State, b.shown.Since = string(failure.Pending), time.Now()
+	b.from.expectIn(s.cache)
 	go b.follow()
 	return b
 }
 
-func (b *borrowed) scope() kinds.Scope { return kinds.Scope{Namespace: b.namespace} }
+func (b *borrowed) scope() kinds.Scope { return kinds.Scope{Namespace: b.from.namespace} }
 
 func (b *borrowed) follow() {
-	handle, err := b.informer.AddEventHandler(informers.ResourceEventHandlerFuncs{
+	handle, err := b.from.informer.AddEventHandler(informers.ResourceEventHandlerFuncs{
 		AddFunc:    func(obj any) { b.event(obj, false) },
 		UpdateFunc: func(_, obj any) { b.event(obj, false) },
 		DeleteFunc: func(obj any) { b.event(obj, true) },
@@ -102,7 +64,7 @@ func (b *borrowed) follow() {
 		b.fail("its registered informer has stopped")
 		return
 	}
-	defer func() { _ = b.informer.RemoveEventHandler(handle) }() // it fails only for a foreign handle
+	defer func() { _ = b.from.informer.RemoveEventHandler(handle) }() // it fails only for a foreign handle
 
 	bound := b.kind.engine.config.StalenessBound
 	after(b.ctx, bound, func() { b.fail(fmt.Sprintf("its registered informer has not synced within %v", bound)) })
@@ -165,14 +127,15 @@ func supersedes(o metav1.Object, cached *shape.Object) bool {
 }
 
 func (b *borrowed) covers(o metav1.Object) bool {
-	return b.namespace == "" || o.GetNamespace() == b.namespace
+	return b.from.namespace == "" || o.GetNamespace() == b.from.namespace
 }
 
 // lookUp returns an object of the informer's store, or nil.
 func (b *borrowed) lookUp(namespace, name string) metav1.Object {
-	item, _, _ := b.informer.GetStore().GetByKey(informers.NewObjectName(namespace, name).String()) // a store in memory cannot fail
-	o, _ := meta.Accessor(item)
-	return o
+	if found := b.from.cached(types.NamespacedName{Namespace: namespace, Name: name}); len(found) > 0 {
+		return found[0]
+	}
+	return nil
 }
 
 // fewSelectors is how many selectors are each read by themselves. More than that at
@@ -189,43 +152,45 @@ func (b *borrowed) changed(changes cache.Changes) {
 		case d.Scope.Name == "":
 			selectors = append(selectors, d.Scope)
 		default:
-			b.fill(b.cache.ReadReference(b.ctx, d.Scope), func(add func(metav1.Object)) {
-				if o := b.lookUp(d.Scope.Namespace, d.Scope.Name); o != nil {
-					add(o)
-				}
-			})
+			b.fill(b.cache.ReadReference(b.ctx, d.Scope), d.Scope)
 		}
 	}
 	if len(selectors) > fewSelectors {
-		b.fill(b.cache.ReadAll(b.ctx, cache.Bulk{Namespace: b.namespace}), b.matching(b.scope()))
+		b.fill(b.cache.ReadAll(b.ctx, cache.Bulk{Namespace: b.from.namespace}), b.scope())
 		return
 	}
 	for _, scope := range selectors {
-		b.fill(b.cache.ReadReference(b.ctx, scope), b.matching(scope))
+		b.fill(b.cache.ReadReference(b.ctx, scope), scope)
 	}
 }
 
-// matching returns a function that hands on the store's objects in a scope.
-func (b *borrowed) matching(scope kinds.Scope) func(add func(metav1.Object)) {
+// refresh gives the cache what the store has of a name, or of a namespace if the key has
+// no name, without waiting for the informer's events.
+func (b *borrowed) refresh(key types.NamespacedName) {
+	if scope := (kinds.Scope{Namespace: key.Namespace, Name: key.Name}); key.Name != "" {
+		b.fill(b.cache.ReadReference(b.ctx, scope), scope)
+	} else {
+		b.fill(b.cache.ReadAll(b.ctx, cache.Bulk{Namespace: key.Namespace}), scope)
+	}
+}
+
+// fill completes a read from the store, if the informer has synced.
+func (b *borrowed) fill(read *cache.Read, scope kinds.Scope) {
+	defer read.Close()
 	selector, err := labels.Parse(scope.Selector)
 	if err != nil { // queries are validated
 		selector = labels.Nothing()
 	}
-	return func(add func(metav1.Object)) {
-		for _, item := range b.informer.GetStore().List() {
-			o, err := meta.Accessor(item)
-			if err == nil && (scope.Namespace == "" || o.GetNamespace() == scope.Namespace) && selector.Matches(labels.Set(o.GetLabels())) {
-				add(o)
-			}
-		}
-	}
-}
-
-func (b *borrowed) fill(read *cache.Read, look func(add func(metav1.Object))) {
-	defer read.Close()
 	b.looking.Lock()
 	defer b.looking.Unlock()
-	look(func(o metav1.Object) { _, _ = read.Add(b.rawOf(o, nil)) }) // as in event
+	if b.record == nil {
+		return
+	}
+	for _, o := range b.from.cached(types.NamespacedName{Namespace: scope.Namespace, Name: scope.Name}) {
+		if selector.Matches(labels.Set(o.GetLabels())) {
+			_, _ = read.Add(b.rawOf(o, nil)) // as in event
+		}
+	}
 	_ = read.Finish("")
 }
 

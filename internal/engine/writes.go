@@ -1,0 +1,154 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/pace"
+	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/writes"
+)
+
+// Follows reports whether a cache or a registered informer may hold the resource.
+func (e *Engine) Follows(resource schema.GroupResource) bool {
+	return len(e.remotesOf(resource))+len(e.registrationsOf(resource)) > 0
+}
+
+// remotesOf returns the supplies that read a resource from the server.
+func (e *Engine) remotesOf(resource schema.GroupResource) (found []*supply) {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	for _, k := range e.kinds {
+		if k.Group != resource.Group {
+			continue
+		}
+		for _, s := range k.readSupplies() {
+			if _, ok := s.supplier.(*remote); ok && s.route.resource.GroupResource() == resource {
+				found = append(found, s)
+			}
+		}
+	}
+	return found
+}
+
+// readSupplies returns those whose caches may have readers.
+func (k *kind) readSupplies() []*supply {
+	all := slices.Collect(maps.Values(k.supplies))
+	for _, s := range k.emptying {
+		if k.supplies[s.route] != s {
+			all = append(all, s)
+		}
+	}
+	return all
+}
+
+// Wrote gives each cache of the resource the write, or has it hold reads back.
+func (e *Engine) Wrote(w writes.Write) {
+	if w = w.On(e.config.Server); w.Outcome == writes.Deleted {
+		e.deletions.Add(w.Object.UID)
+	}
+	for _, r := range e.registrationsOf(w.Resource.GroupResource()) {
+		r.wrote(w)
+	}
+
+	var unsure []*supply
+	unseen := unseenOf(w)
+	for _, s := range e.remotesOf(w.Resource.GroupResource()) {
+		switch {
+		case s.place(w):
+		case !s.route.alone:
+			s.cache.Expect(unseen)
+			unsure = append(unsure, s)
+		case s.cache.Concerns(unseen):
+			// Only a read that begins after the write is certain to have it.
+			s.cache.Expect(unseen)
+			s.replace(0, false)
+		}
+	}
+	if len(unsure) > 0 {
+		go e.confirm(unseen, unsure)
+	}
+}
+
+func unseenOf(w writes.Write) *cache.Unseen {
+	unseen := &cache.Unseen{Key: w.Key(), AnyLabels: w.Outcome == writes.Unknown && !w.KeepsLabels}
+	if w.Outcome == writes.Stored {
+		unseen.Labels = new(w.Object.Labels)
+	}
+	return unseen
+}
+
+// place applies a write to the cache, and reports whether that was possible.
+func (s *supply) place(w writes.Write) bool {
+	if w.Outcome == writes.Deleted {
+		return s.cache.Deleted(w.Key(), w.Object.UID)
+	}
+	if w.Outcome == writes.Unknown || s.route.alone {
+		// A write that changed nothing must hold no read back, or a pass that makes it
+		// every time would never get to read.
+		return w.Left(s.cache.Identity(w.Key()))
+	}
+	if resource := s.route.resource; w.Body != nil && w.Resource == resource.GroupVersionResource {
+		decoder := shape.NewDecoder(shape.Protobuf, resource.GroupVersionKind())
+		if decoder.Single(bytes.NewReader(w.Body), w.ContentType, func(raw *shape.Raw) error { return s.cache.Wrote(raw) }) == nil {
+			return true
+		}
+	}
+	return s.cache.Wrote(cache.Announcement{Object: new(w.Object)}) == nil
+}
+
+// confirm asks the server what has become of the objects of an unseen write, and tells
+// the supplies that expect it. One that cannot be told starts afresh.
+func (e *Engine) confirm(unseen *cache.Unseen, supplies []*supply) {
+	state, err := e.askUntilAnswered(supplies[0].route.resource, unseen.Key)
+	for _, s := range supplies {
+		switch {
+		case err == nil && s.replaceIfInvalid(s.cache.Confirm(unseen.Key, state)) != nil:
+		// Where listing is denied there is no wide watch, so a later reference begins
+		// with a consistent read.
+		case err != nil && (!kubeapi.Denied(err) || s.cache.Concerns(unseen)):
+			s.replace(0, false)
+		default:
+			s.cache.Seen(unseen)
+		}
+	}
+}
+
+var errUnanswered = errors.New("the server has not answered within the staleness bound")
+
+func (e *Engine) askUntilAnswered(resource kinds.Resource, key types.NamespacedName) (writes.State, error) {
+	var backoff pace.Backoff
+	for start := time.Now(); time.Since(start) < e.config.StalenessBound && e.ctx.Err() == nil; {
+		state, err := e.ask(e.ctx, resource, key)
+		if err == nil || kubeapi.Denied(err) {
+			return state, err
+		}
+		backoff.Sleep(e.ctx, err)
+	}
+	return writes.State{}, errUnanswered
+}
+
+// ask makes a consistent read of the metadata of a name, or of a namespace.
+func (e *Engine) ask(ctx context.Context, resource kinds.Resource, key types.NamespacedName) (state writes.State, err error) {
+	turn, err := e.connection.Scheduler.Wait(ctx, pace.Claim{Resource: resource.GroupResource(), Tenant: key.Namespace})
+	if err != nil {
+		return state, err
+	}
+	target := kubeapi.Target{Resource: resource, Scope: kinds.Scope{Namespace: key.Namespace, Name: key.Name}, Format: shape.OnlyMetadata}
+	state.Version, err = kubeapi.ListAll(ctx, e.connection.Server, target, "", func(raw *shape.Raw) error {
+		state.Objects = append(state.Objects, raw.Identity())
+		return nil
+	})
+	turn.End(err)
+	return state, err
+}

@@ -1,0 +1,24 @@
+package duck
+
+import (
+	"net/http"
+
+	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/writes"
+)
+
+// ObserveWrites lets reads see the process's own writes. Add it to a configuration
+// before clients are made from it:
+//
+//	config.Wrap(duck.ObserveWrites)
+//
+// Once a create, update, patch, apply or delete has been made with the context of a
+// pass, or with one from [WithInformerFactory], no tracked read of that context's
+// factory returns anything older. The read has the write, or returns [ErrPending] and
+// wakes its observer when it has.
+//
+// If the answer to a write is lost, the server is asked what became of the object. A
+// dry run changes nothing.
+func ObserveWrites(next http.RoundTripper) http.RoundTripper {
+	return writes.Observe(next, source.SinkOf)
+}

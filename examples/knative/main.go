@@ -3,11 +3,16 @@
 package main
 
 import (
+	"knative.dev/pkg/injection"
 	"knative.dev/pkg/injection/sharedmain"
+	"knative.dev/pkg/signals"
 
 	"github.com/duckwatch/duckwatch/examples/knative/deployer"
+	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 
 func main() {
-	sharedmain.Main("deployer", deployer.NewController)
+	config := injection.ParseAndGetRESTConfigOrDie()
+	config.Wrap(duck.ObserveWrites) // reads see this process's own writes
+	sharedmain.MainWithConfig(signals.NewContext(), "deployer", config, deployer.NewController)
 }

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
 	informers "k8s.io/client-go/tools/cache"
 
 	"github.com/duckwatch/duckwatch/internal/cache"
@@ -20,6 +19,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/internal/telemetry"
+	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
 // borrowed supplies a cache from a registered informer.
@@ -106,7 +106,7 @@ func (b *borrowed) event(obj any, deleted bool) {
 		return
 	}
 	current, cached := changed, b.cache.Identity(types.NamespacedName{Namespace: changed.GetNamespace(), Name: changed.GetName()})
-	if deleted || !supersedes(changed, cached) {
+	if deleted || !supersedes(changed, cached) || b.from.progress.Hides(changed) {
 		current = b.lookUp(changed.GetNamespace(), changed.GetName())
 	}
 	// An unordered cache has no error to give, and a misfit is none.
@@ -119,11 +119,7 @@ func (b *borrowed) event(obj any, deleted bool) {
 
 // supersedes reports whether o is a later version of the cached object, which may be nil.
 func supersedes(o metav1.Object, cached *shape.Object) bool {
-	if cached == nil || cached.UID != string(o.GetUID()) {
-		return false
-	}
-	order, err := resourceversion.CompareResourceVersion(o.GetResourceVersion(), cached.ResourceVersion)
-	return err == nil && order > 0
+	return cached != nil && cached.UID == string(o.GetUID()) && writes.Later(o.GetResourceVersion(), cached.ResourceVersion)
 }
 
 func (b *borrowed) covers(o metav1.Object) bool {
@@ -132,7 +128,7 @@ func (b *borrowed) covers(o metav1.Object) bool {
 
 // lookUp returns an object of the informer's store, or nil.
 func (b *borrowed) lookUp(namespace, name string) metav1.Object {
-	if found := b.from.cached(types.NamespacedName{Namespace: namespace, Name: name}); len(found) > 0 {
+	if found := b.from.cached(types.NamespacedName{Namespace: namespace, Name: name}); len(found) > 0 && !b.from.progress.Hides(found[0]) {
 		return found[0]
 	}
 	return nil
@@ -187,7 +183,7 @@ func (b *borrowed) fill(read *cache.Read, scope kinds.Scope) {
 		return
 	}
 	for _, o := range b.from.cached(types.NamespacedName{Namespace: scope.Namespace, Name: scope.Name}) {
-		if selector.Matches(labels.Set(o.GetLabels())) {
+		if selector.Matches(labels.Set(o.GetLabels())) && !b.from.progress.Hides(o) {
 			_, _ = read.Add(b.rawOf(o, nil)) // as in event
 		}
 	}

@@ -179,6 +179,15 @@ func (d *discovery) resolve(ctx context.Context, kind schema.GroupVersionKind) (
 }
 
 func (d *discovery) resolveAfresh(ctx context.Context, kind schema.GroupVersionKind) (kinds.Resource, error) {
+	catalog, err := d.afresh(ctx, kind)
+	if err != nil {
+		return kinds.Resource{}, err
+	}
+	return catalog.Resolve(kind)
+}
+
+// afresh waits for a round that has yet to begin, on behalf of a kind.
+func (d *discovery) afresh(ctx context.Context, kind schema.GroupVersionKind) (*kinds.Catalog, error) {
 	d.mu.Lock()
 	r := d.next
 	r.groups = append(r.groups, kind.Group)
@@ -186,15 +195,15 @@ func (d *discovery) resolveAfresh(ctx context.Context, kind schema.GroupVersionK
 	d.mu.Unlock()
 	select {
 	case <-ctx.Done():
-		return kinds.Resource{}, discoveryFailed(kind, context.Cause(ctx))
+		return nil, discoveryFailed(kind, context.Cause(ctx))
 	case <-d.engine.ctx.Done():
-		return kinds.Resource{}, discoveryFailed(kind, errStopped)
+		return nil, discoveryFailed(kind, errStopped)
 	case <-r.done:
 	}
 	if r.err != nil {
-		return kinds.Resource{}, discoveryFailed(kind, r.err)
+		return nil, discoveryFailed(kind, r.err)
 	}
-	return r.catalog.Resolve(kind)
+	return r.catalog, nil
 }
 
 func discoveryFailed(kind schema.GroupVersionKind, cause error) error {

@@ -68,6 +68,8 @@ type Engine struct {
 	mu        sync.RWMutex
 	kinds     map[schema.GroupKind]*kind
 	informers map[schema.GroupKind][]*registration
+	// withContent holds the versions that were given to WakeAfterContent.
+	withContent map[schema.GroupKind]string
 }
 
 var _ source.Source = (*Engine)(nil)
@@ -82,9 +84,10 @@ func New(ctx context.Context, server kubeapi.Server, config Config) (*Engine, er
 			Server: server, Scheduler: pace.NewScheduler(), Logger: config.Logger,
 			AccessRecheck: config.AccessRecheck, StalenessBound: config.StalenessBound, StallTimeout: config.StallTimeout,
 		},
-		quota:     quota{kindLimit: config.KindLimit, watchLimit: config.WatchLimit},
-		kinds:     map[schema.GroupKind]*kind{},
-		informers: map[schema.GroupKind][]*registration{},
+		quota:       quota{kindLimit: config.KindLimit, watchLimit: config.WatchLimit},
+		kinds:       map[schema.GroupKind]*kind{},
+		informers:   map[schema.GroupKind][]*registration{},
+		withContent: map[schema.GroupKind]string{},
 	}
 	e.discovery = newDiscovery(e)
 	var err error
@@ -162,12 +165,27 @@ func (e *Engine) Subscribe(q source.Query, subscriber source.Subscriber) (s sour
 	return s
 }
 
+// WakeAfterContent moves the kind's Metadata shape to the cache of the other shapes.
+// The first version that it is given counts.
+func (e *Engine) WakeAfterContent(gvk schema.GroupVersionKind) {
+	e.mu.Lock()
+	_, known := e.withContent[gvk.GroupKind()]
+	if !known {
+		e.withContent[gvk.GroupKind()] = gvk.Version
+	}
+	k := e.kinds[gvk.GroupKind()]
+	e.mu.Unlock()
+	if !known && k != nil {
+		e.update(k, func() { k.rerouted = true })
+	}
+}
+
 // Subscribers returns those who follow an object's metadata.
 func (e *Engine) Subscribers(gk schema.GroupKind, namespace, name string, set labels.Set) (found []source.Subscription) {
 	e.mu.RLock()
 	defer e.mu.RUnlock()
 	if k := e.kinds[gk]; k != nil {
-		for _, c := range k.metadataCaches {
+		for _, c := range k.caches {
 			found = c.AppendSubscribers(found, types.NamespacedName{Namespace: namespace, Name: name}, set)
 		}
 	}

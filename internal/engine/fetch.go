@@ -26,6 +26,20 @@ func (e *Engine) RESTMapping(ctx context.Context, kind schema.GroupVersionKind) 
 	return resource.RESTMapping(), nil
 }
 
+// KindFor finds a resource's kind in the last catalog, or else in a new one.
+func (e *Engine) KindFor(ctx context.Context, resource schema.GroupVersionResource) (schema.GroupVersionKind, error) {
+	if catalog := e.discovery.latest(); catalog != nil {
+		if kind, err := catalog.KindFor(resource); err == nil {
+			return kind, nil
+		}
+	}
+	catalog, err := e.discovery.afresh(ctx, resource.GroupVersion().WithKind(resource.Resource))
+	if err != nil {
+		return schema.GroupVersionKind{}, err
+	}
+	return catalog.KindFor(resource)
+}
+
 // Fetch reads from the server.
 func (e *Engine) Fetch(ctx context.Context, q source.Query) ([]*shape.Object, error) {
 	resource, err := e.discovery.resolve(ctx, q.Kind)

@@ -8,6 +8,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/cache"
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -18,8 +19,8 @@ type kind struct {
 	// versions holds what each version that is asked for, or "", resolves to.
 	versions map[string]*resolution
 	supplies map[route]*supply
-	// metadataCaches are those of the supplies that can serve the Metadata shape.
-	metadataCaches []*cache.Cache
+	// caches are those of the supplies, in a form that is quick to go through.
+	caches []*cache.Cache
 
 	// emptying are the supplies whose subscriptions are being moved, if any are.
 	emptying []*supply
@@ -64,6 +65,12 @@ type route struct {
 func (k *kind) route(q source.Query) (route, error) {
 	resolved := k.versions[q.Kind.Version]
 	r := route{resource: resolved.resource, onlyMetadata: q.Shape.OnlyMetadata()}
+	if version, together := k.engine.withContent[k.GroupKind]; together && q.Shape == shape.Metadata && resolved.resolved() {
+		// Identity and labels are the same at every version.
+		if content, err := k.engine.discovery.latest().Resolve(k.WithVersion(version)); err == nil {
+			r.resource, r.onlyMetadata = content, false
+		}
+	}
 	err := k.obstacle(resolved)
 	if r.blocked = err != nil || !resolved.resolved(); r.blocked {
 		r.version = q.Kind.Version

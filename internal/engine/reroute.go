@@ -72,9 +72,7 @@ func (k *kind) routesTo(r route) bool {
 
 func (k *kind) add(s *supply) {
 	k.supplies[s.route] = s
-	if s.route.onlyMetadata {
-		k.metadataCaches = append(k.metadataCaches, s.cache)
-	}
+	k.caches = append(k.caches, s.cache)
 }
 
 // remove stops a supply, and takes it off its route.
@@ -83,7 +81,7 @@ func (k *kind) remove(s *supply) {
 	if k.supplies[s.route] == s {
 		delete(k.supplies, s.route)
 	}
-	k.metadataCaches = slices.DeleteFunc(k.metadataCaches, func(c *cache.Cache) bool { return c == s.cache })
+	k.caches = slices.DeleteFunc(k.caches, func(c *cache.Cache) bool { return c == s.cache })
 }
 
 // tidy forgets the unknown versions that nobody asks for any more, and then the

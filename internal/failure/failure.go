@@ -4,6 +4,7 @@ package failure
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -61,10 +62,12 @@ type Error struct {
 	reason  Reason
 	message string
 	class   error
+	// foreign is what a host framework's own predicates look for, or nil.
+	foreign error
 	tracked bool
 }
 
-// New returns an error of any reason but NotFound, for which see Missing.
+// New returns an error. One of the reason NotFound needs a status error from Also, or see Missing.
 func New(reason Reason, format string, args ...any) *Error {
 	return &Error{reason: reason, message: fmt.Sprintf(format, args...), class: sentinels[reason]}
 }
@@ -79,16 +82,33 @@ func Missing(resource schema.GroupResource, namespace, name string) *Error {
 	return &Error{reason: NotFound, message: message, class: status}
 }
 
+// Superseded returns the error for an object whose name another one has taken.
+func Superseded(kind schema.GroupKind, name, uid string) *Error {
+	return &Error{
+		reason:  NotFound,
+		message: fmt.Sprintf("%s %q with UID %.64q not found: the object of that name has another UID", kind, name, uid),
+		class:   apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, name),
+	}
+}
+
 // Reason returns the class of the error.
 func (e *Error) Reason() Reason { return e.reason }
 
 func (e *Error) Error() string { return e.message }
 
 func (e *Error) Unwrap() []error {
+	all := slices.DeleteFunc([]error{e.class, e.foreign}, func(err error) bool { return err == nil })
 	if e.tracked {
-		return []error{e.class, errSkipKey}
+		all = append(all, errSkipKey)
 	}
-	return []error{e.class}
+	return all
+}
+
+// Also returns a copy of the error that matches foreign too.
+func (e *Error) Also(foreign error) *Error {
+	both := *e
+	both.foreign = foreign
+	return &both
 }
 
 // Tracked marks err as the error of a tracked read, which a retry cannot cure:
@@ -109,29 +129,4 @@ func ReasonOf(err error) Reason {
 		return e.reason
 	}
 	return ""
-}
-
-// AllTracked reports whether err is not nil and each of its leaves is the
-// error of a tracked read.
-func AllTracked(err error) bool {
-	switch e := err.(type) { //nolint:errorlint // this walks the tree itself
-	case *Error:
-		return e.tracked
-	case interface{ Unwrap() error }:
-		return AllTracked(e.Unwrap())
-	case interface{ Unwrap() []error }:
-		return allTracked(e.Unwrap())
-	case interface{ Errors() []error }: // apimachinery's Aggregate
-		return allTracked(e.Errors())
-	}
-	return false
-}
-
-func allTracked(errs []error) bool {
-	for _, err := range errs {
-		if !AllTracked(err) {
-			return false
-		}
-	}
-	return len(errs) > 0
 }

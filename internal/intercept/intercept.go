@@ -6,9 +6,12 @@ package intercept
 import (
 	"context"
 	"fmt"
+	"reflect"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
 	"knative.dev/pkg/controller"
 	"knative.dev/pkg/leaderelection"
 	"knative.dev/pkg/reconciler"
@@ -74,6 +77,24 @@ func (w *Wrapper) Enqueue(key types.NamespacedName) { w.enqueue(key) }
 // IsLeaderFor reports whether this replica leads the key.
 func (w *Wrapper) IsLeaderFor(key types.NamespacedName) bool { return w.buckets.IsLeaderFor(key) }
 
+// Cached returns one of the reconciled objects, or nil.
+func (w *Wrapper) Cached(key types.NamespacedName) metav1.Object {
+	item, _, _ := w.objects.GetByKey(cache.NamespacedNameAsObjectName(key).String()) // a store in memory cannot fail
+	object, _ := item.(metav1.Object)
+	return object
+}
+
+// Recorder returns what a generated reconciler reports its errors with, or nil if the
+// reconciler is of another sort. Its type has no exported name, but that field has.
+func (w *Wrapper) Recorder() record.EventRecorder {
+	inner := reflect.Indirect(reflect.ValueOf(w.inner))
+	if inner.Kind() != reflect.Struct || inner.Type().Name() != "reconcilerImpl" || !inner.FieldByName("Recorder").IsValid() {
+		return nil
+	}
+	recorder, _ := reflect.TypeAssert[record.EventRecorder](inner.FieldByName("Recorder"))
+	return recorder
+}
+
 // Reconcile runs the wrapped reconciler inside the hooks.
 func (w *Wrapper) Reconcile(ctx context.Context, key string) error {
 	name, err := cache.ParseObjectName(key)
@@ -81,14 +102,16 @@ func (w *Wrapper) Reconcile(ctx context.Context, key string) error {
 		// What a malformed key means is for the reconciler to say.
 		return w.inner.Reconcile(ctx, key)
 	}
-	if w.gated && !w.IsLeaderFor(name.AsNamespacedName()) {
-		return controller.NewSkipKey(key)
-	}
 	return w.run(ctx, w.hooks, name.AsNamespacedName(), key)
 }
 
 func (w *Wrapper) run(ctx context.Context, hooks []Hook, name types.NamespacedName, key string) error {
-	if len(hooks) == 0 {
+	switch {
+	case len(hooks) > 0:
+	case w.gated && !w.IsLeaderFor(name):
+		// The hooks run first, as they do around a reconciler that skips the key itself.
+		return controller.NewSkipKey(key)
+	default:
 		return w.inner.Reconcile(ctx, key)
 	}
 	return hooks[0].Around(ctx, name, func(ctx context.Context) error {

@@ -116,3 +116,17 @@ func groupOf(kind schema.GroupVersionKind) string {
 	}
 	return "group " + kind.Group
 }
+
+// KindFor returns the kind that a resource serves, or failure.UnknownKind.
+func (c *Catalog) KindFor(resource schema.GroupVersionResource) (schema.GroupVersionKind, error) {
+	for i := range c.entries {
+		if e := &c.entries[i]; e.GroupVersionResource == resource {
+			return e.GroupVersionKind(), nil
+		}
+	}
+	kind := resource.GroupVersion().WithKind(resource.Resource)
+	if err := c.outage(kind, true); err != nil {
+		return schema.GroupVersionKind{}, err
+	}
+	return schema.GroupVersionKind{}, failure.New(failure.UnknownKind, "unknown resource %q in %s; %s", resource.Resource, groupOf(kind), c.advice(kind))
+}

@@ -39,8 +39,12 @@ type Source struct {
 	faults  map[schema.GroupKind]failure.Reason
 	access  map[schema.GroupKind]*access
 
+	// reader, if set, has the objects in place of store.
+	reader Reader
+
 	subscriptions []*subscription // oldest first, so that wakes have an order
 	woken         sets.Set[types.NamespacedName]
+	handouts      map[*shape.Object]handout
 }
 
 var _ source.Source = (*Source)(nil)
@@ -48,12 +52,13 @@ var _ source.Source = (*Source)(nil)
 // New returns a Source that follows client.
 func New(client *dynamicfake.FakeDynamicClient) *Source {
 	s := &Source{
-		clients: sets.New[*dynamicfake.FakeDynamicClient](),
-		kinds:   map[schema.GroupKind]*kind{},
-		removed: sets.New[schema.GroupKind](),
-		faults:  map[schema.GroupKind]failure.Reason{},
-		access:  map[schema.GroupKind]*access{},
-		woken:   sets.New[types.NamespacedName](),
+		clients:  sets.New[*dynamicfake.FakeDynamicClient](),
+		kinds:    map[schema.GroupKind]*kind{},
+		removed:  sets.New[schema.GroupKind](),
+		faults:   map[schema.GroupKind]failure.Reason{},
+		access:   map[schema.GroupKind]*access{},
+		woken:    sets.New[types.NamespacedName](),
+		handouts: map[*shape.Object]handout{},
 	}
 	for _, b := range builtIn().stable {
 		s.serve(b, true)
@@ -114,12 +119,22 @@ func (s *Source) Fetch(ctx context.Context, q source.Query) ([]*shape.Object, er
 func (s *Source) RESTMapping(_ context.Context, gvk schema.GroupVersionKind) (*meta.RESTMapping, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r, err := s.catalog.Resolve(gvk)
+	r, err := s.resolve(gvk)
 	if err != nil {
 		return nil, err
 	}
 	return r.RESTMapping(), nil
 }
+
+// KindFor gives the kind that the client keeps under the resource.
+func (s *Source) KindFor(_ context.Context, resource schema.GroupVersionResource) (schema.GroupVersionKind, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.catalog.KindFor(resource)
+}
+
+// WakeAfterContent has nothing to do, since every read is up to date.
+func (*Source) WakeAfterContent(schema.GroupVersionKind) {}
 
 // RegisterInformer has no watch to save. Objects still come from the client,
 // since informers seldom run in a unit test.

@@ -104,16 +104,21 @@ func (s *subscription) Err() error {
 
 func (s *subscription) List() ([]*shape.Object, error) {
 	defer s.lockAndRefresh()()
-	return s.cached.List()
+	objects, err := s.cached.List()
+	s.source.handOut(s, objects...)
+	return objects, err
 }
 
 func (s *subscription) Get(namespace, name string) (*shape.Object, error) {
 	defer s.lockAndRefresh()()
-	return s.cached.Get(namespace, name)
+	object, err := s.cached.Get(namespace, name)
+	s.source.handOut(s, object)
+	return object, err
 }
 
 func (s *subscription) Cancel() {
 	s.source.mu.Lock()
 	defer s.source.mu.Unlock()
+	s.cached.Cancel()
 	s.source.subscriptions = slices.DeleteFunc(s.source.subscriptions, func(other *subscription) bool { return other == s })
 }

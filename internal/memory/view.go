@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -42,7 +43,7 @@ func (s *Source) look(q source.Query) view {
 }
 
 func (s *Source) read(q source.Query, verb string) view {
-	r, err := s.catalog.Resolve(q.Kind)
+	r, err := s.resolve(q.Kind)
 	if err != nil {
 		return view{err: err}
 	}
@@ -56,7 +57,9 @@ func (s *Source) read(q source.Query, verb string) view {
 		selector = labels.Nothing()
 	}
 	gvk := r.GroupVersionKind()
-	for _, stored := range s.store.objects(s.kinds[gvk.GroupKind()], v.scope) {
+	var all []*unstructured.Unstructured
+	all, v.err = s.objects(v)
+	for _, stored := range all {
 		o := object{key: types.NamespacedName{Namespace: stored.GetNamespace(), Name: stored.GetName()}}
 		if v.scope.Namespace != "" && o.key.Namespace != v.scope.Namespace || q.Name != "" && o.key.Name != q.Name ||
 			!selector.Matches(labels.Set(stored.GetLabels())) {

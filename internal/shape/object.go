@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // An Object is one cached object. It is immutable once decoded.
@@ -47,6 +49,11 @@ func (s Shape) Same(old, current *Object) bool {
 // Identity returns a copy of the object in the Metadata shape.
 func (o *Object) Identity() *Object {
 	return &Object{Namespace: o.Namespace, Name: o.Name, UID: o.UID, ResourceVersion: o.ResourceVersion, Labels: o.Labels}
+}
+
+// IdentityOf returns a decoded object in the Metadata shape.
+func IdentityOf(o metav1.Object) *Object {
+	return &Object{Namespace: o.GetNamespace(), Name: o.GetName(), UID: string(o.GetUID()), ResourceVersion: o.GetResourceVersion(), Labels: NewLabels(o.GetLabels())}
 }
 
 // Sort puts objects in the order of their namespaces and names.

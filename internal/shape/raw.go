@@ -40,6 +40,7 @@ func (r *Raw) As(s Shape) (*Object, error) {
 		return r.identity, nil
 	}
 	d, p := r.decoder, projection{s.plan(), s, r.decoder.kind}
+	managedFields := r.scratch.managedFields
 	doc, apiVersion, kind := r.scratch.doc, r.scratch.apiVersion, r.scratch.kind
 	switch {
 	case d.format == OnlyMetadata && !p.onlyMetadata:
@@ -48,7 +49,7 @@ func (r *Raw) As(s Shape) (*Object, error) {
 		return r.native(s)
 	case r.protobuf != nil:
 		var err error
-		if doc, err = metadataAsJSON(r.protobuf); err != nil {
+		if doc, managedFields, err = metadataAsJSON(r.protobuf, s.keepsManagedFields()); err != nil {
 			return nil, garbled(err)
 		}
 	}
@@ -61,6 +62,9 @@ func (r *Raw) As(s Shape) (*Object, error) {
 
 	second := borrow()
 	defer second.release()
+	if s.keepsManagedFields() {
+		second.restored = managedFields
+	}
 	if err := second.scan(second.over(doc), p.keep); err != nil {
 		return nil, garbled(err)
 	}
@@ -69,16 +73,23 @@ func (r *Raw) As(s Shape) (*Object, error) {
 	second.doc = append(second.doc, '}')
 	o := *r.identity
 	p.fill(second, &o)
+	s.Transform(d.kind, &o)
 	return &o, nil
 }
 
-func metadataAsJSON(message []byte) ([]byte, error) {
+func metadataAsJSON(message []byte, withManagedFields bool) (doc, managedFields []byte, err error) {
 	var partial metav1.PartialObjectMetadata
 	if err := partial.Unmarshal(message); err != nil {
-		return nil, err
+		return nil, nil, err
+	}
+	if withManagedFields {
+		if managedFields, err = stdjson.Marshal(partial.ManagedFields); err != nil {
+			return nil, nil, err
+		}
 	}
 	partial.ManagedFields = nil
-	return stdjson.Marshal(&partial)
+	doc, err = stdjson.Marshal(&partial)
+	return doc, managedFields, err
 }
 
 // A builtIn is an object of one of Kubernetes' own Go types.
@@ -99,9 +110,12 @@ func (r *Raw) native(s Shape) (*Object, error) {
 	if err := value.Unmarshal(r.protobuf); err != nil {
 		return nil, garbled(err)
 	}
-	value.SetManagedFields(nil)
+	if !s.keepsManagedFields() {
+		value.SetManagedFields(nil)
+	}
 	value.GetObjectKind().SetGroupVersionKind(r.decoder.gvk)
 	o := *r.identity
 	o.Value = value
+	s.Transform(r.decoder.kind, &o)
 	return &o, nil
 }

@@ -131,12 +131,18 @@ func (s *scratch) scan(dec *jsontext.Decoder, keep selection) error {
 
 func (s *scratch) scanMetadata(dec *jsontext.Decoder, keep selection) error {
 	s.doc = append(s.doc, '{')
+	if len(s.restored) > 0 {
+		s.writeName([]byte("managedFields"))
+		s.doc = append(s.doc, s.restored...)
+	}
 	err := members(dec, "metadata", func(name []byte) error {
 		var text *[]byte
 		var what string
 		switch string(name) {
 		case "managedFields":
-			return skip(dec)
+			value, err := dec.ReadValue()
+			s.managedFields = append(s.managedFields[:0], value...)
+			return err
 		case "labels":
 			_, kept := keep.member(name)
 			return s.scanLabels(dec, kept)

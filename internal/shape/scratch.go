@@ -46,6 +46,9 @@ type scratch struct {
 	// resourceVersion's value in it, or zeros.
 	doc       []byte
 	versionAt [2]int
+	// managedFields is the JSON that doc leaves out. restored is that of an earlier
+	// scan, to be put back in this one's doc.
+	managedFields, restored []byte
 
 	labelSlice   bytes.Buffer
 	labelDecoder jsontext.Decoder // reads labelSlice
@@ -66,7 +69,7 @@ func (s *scratch) release() {
 	if s.in.buffer != nil {
 		s.in.buffer.Reset(nil)
 	}
-	s.slice, s.labelSlice, s.raw = bytes.Buffer{}, bytes.Buffer{}, Raw{}
+	s.slice, s.labelSlice, s.raw, s.restored = bytes.Buffer{}, bytes.Buffer{}, Raw{}, nil
 	s.labelDecoder.Reset(&s.labelSlice)
 	s.memory.Reset(&s.slice)
 	if max(s.in.largest, cap(s.doc), cap(s.frame)) <= maxPooled {
@@ -95,6 +98,7 @@ func (s *scratch) over(data []byte) *jsontext.Decoder {
 func (s *scratch) startObject() {
 	s.namespace, s.name, s.uid, s.version = s.namespace[:0], s.name[:0], s.uid[:0], s.version[:0]
 	s.apiVersion, s.kind, s.doc, s.versionAt = s.apiVersion[:0], s.kind[:0], s.doc[:0], [2]int{}
+	s.managedFields = s.managedFields[:0]
 	s.labels.reset()
 }
 

@@ -25,7 +25,25 @@ import (
 type Shape struct {
 	structType reflect.Type
 	path       string
+	decoding   *Decoding
 }
+
+// A Decoding makes a struct's values what a host framework's own cache would hold.
+type Decoding struct {
+	// ManagedFields keeps them.
+	ManagedFields bool
+	// AnyCase matches members to fields whatever their case, as encoding/json does.
+	AnyCase bool
+	// Transform, if set, is given each value, and returns what is kept instead.
+	Transform func(any) (any, error)
+}
+
+// Decoded returns the shape whose values are pointers to the struct type t. Shapes
+// are equal only if they have the same pointer for d.
+func Decoded(t reflect.Type, d *Decoding) Shape { return Shape{structType: t, decoding: d} }
+
+func (s Shape) keepsManagedFields() bool { return s.decoding != nil && s.decoding.ManagedFields }
+func (s Shape) matchesAnyCase() bool     { return s.decoding != nil && s.decoding.AnyCase }
 
 // Metadata keeps identity and labels.
 var Metadata = Shape{}
@@ -84,10 +102,16 @@ type plan struct {
 	onlyMetadata bool
 }
 
-var metadataPlan = &plan{keep: keepNothing, onlyMetadata: true}
+var (
+	metadataPlan = &plan{keep: keepNothing, onlyMetadata: true}
+	// A selection goes by exact names, so this one keeps everything.
+	anyCasePlan = &plan{}
+)
 
 func (s Shape) plan() *plan {
 	switch {
+	case s.matchesAnyCase():
+		return anyCasePlan
 	case s.structType != nil:
 		return planOf(s.structType)
 	case s.path != "":

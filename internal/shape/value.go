@@ -66,7 +66,7 @@ func (d projection) value(s *scratch, o *Object) (any, error) {
 		content, _ := value.(map[string]any)
 		value = &unstructured.Unstructured{Object: content}
 	default:
-		value, err = readStruct(s.doc, d.shape.structType)
+		value, err = readStruct(s.doc, d.shape)
 	}
 	if err != nil {
 		return nil, failure.New(failure.Misfit, "%s %q does not fit %s: %s", d.kind, o.key(), d.shape, explainMisfit(err))
@@ -91,13 +91,17 @@ func (d projection) match(root any, size int, o *Object) (any, error) {
 
 var errPanicked = errors.New("an unmarshal method panicked")
 
-func readStruct(doc []byte, t reflect.Type) (value any, err error) {
+func readStruct(doc []byte, s Shape) (value any, err error) {
 	defer func() {
 		if recover() != nil {
 			value, err = nil, errPanicked
 		}
 	}()
+	t := s.structType
 	value = reflect.New(t).Interface()
+	if s.matchesAnyCase() {
+		return value, stdjson.Unmarshal(doc, value)
+	}
 	if err = json.Unmarshal(doc, value, likeAPIMachinery); err == nil {
 		return value, nil
 	}
@@ -109,6 +113,29 @@ func readStruct(doc []byte, t reflect.Type) (value any, err error) {
 		return value, nil
 	}
 	return nil, errors.Join(verdict, err)
+}
+
+// Transform replaces o's Value by what the shape's Decoding makes of it.
+func (s Shape) Transform(kind string, o *Object) {
+	if s.decoding == nil || s.decoding.Transform == nil || o.Err != nil {
+		return
+	}
+	fail := func(cause any) {
+		o.Value, o.Err = nil, failure.New(failure.Misfit, "the transform of %s %q failed: %v", kind, o.key(), cause)
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			fail(cause)
+		}
+	}()
+	switch value, err := s.decoding.Transform(o.Value); {
+	case err != nil:
+		fail(err)
+	case reflect.TypeOf(value) != reflect.TypeOf(o.Value) || reflect.ValueOf(value).IsNil():
+		fail(fmt.Sprintf("it returned %T, and not an object of type %T", value, o.Value))
+	default:
+		o.Value, o.unversioned = value, nil
+	}
 }
 
 // readAny decodes a value as unstructured does.

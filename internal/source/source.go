@@ -35,6 +35,19 @@ type Query struct {
 	Selector string
 	// NamespacedOnly makes a cluster-scoped kind failure.Refused.
 	NamespacedOnly bool
+
+	// From, if set, serves the query in place of the tracker's own Source.
+	From Origin
+	// Fields is the text of a field selector. Only an informer's Origin takes one.
+	Fields string
+}
+
+// An Origin hands out subscriptions.
+type Origin interface {
+	// Subscribe never waits for the server, and never calls back itself, though a
+	// wake may come from elsewhere before it returns. What goes wrong is a state of
+	// the subscription.
+	Subscribe(Query, Subscriber) Subscription
 }
 
 // Verb returns the one that a live read of the query needs.
@@ -47,13 +60,10 @@ func (q Query) Verb() string {
 
 // A Source serves queries. Its errors are bare *failure.Error values.
 type Source interface {
+	Origin
 	// Sink takes the process's own writes. No later read gives anything older.
 	writes.Sink
 
-	// Subscribe never waits for the server, and never calls back itself, though a
-	// wake may come from elsewhere before it returns. What goes wrong is a state of
-	// the subscription.
-	Subscribe(Query, Subscriber) Subscription
 	// Subscribers returns who follows the object in the Metadata shape, in
 	// whatever state their subscriptions are. One may be listed twice.
 	Subscribers(kind schema.GroupKind, namespace, name string, objectLabels labels.Set) []Subscription
@@ -64,6 +74,13 @@ type Source interface {
 	Fetch(context.Context, Query) ([]*shape.Object, error)
 	// RESTMapping resolves a kind, and may wait for discovery.
 	RESTMapping(context.Context, schema.GroupVersionKind) (*meta.RESTMapping, error)
+
+	// KindFor finds the kind of a resource, and may wait for discovery.
+	KindFor(context.Context, schema.GroupVersionResource) (schema.GroupVersionKind, error)
+
+	// WakeAfterContent has the kind's Metadata shape served together with the other
+	// shapes at that version, so that none of its wakes runs ahead of their reads.
+	WakeAfterContent(schema.GroupVersionKind)
 
 	// RegisterInformer serves a kind, in one namespace or in all (""), from an
 	// informer that somebody else runs.

@@ -6,9 +6,11 @@ package telemetry
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
@@ -22,6 +24,43 @@ type Metrics struct {
 
 	syncTime     metric.Float64Histogram
 	registration metric.Registration
+	// number tells this engine's series from those of the process's others.
+	number int
+}
+
+type providerKey struct{}
+
+// WithProvider returns a context whose metrics go to p.
+func WithProvider(ctx context.Context, p metric.MeterProvider) context.Context {
+	return context.WithValue(ctx, providerKey{}, p)
+}
+
+// Provider returns that of ctx, or else the global one.
+func Provider(ctx context.Context) metric.MeterProvider {
+	if p, ok := ctx.Value(providerKey{}).(metric.MeterProvider); ok {
+		return p
+	}
+	return otel.GetMeterProvider()
+}
+
+// running holds, as keys, the numbers of the engines that have not been closed.
+var running sync.Map
+
+// takeNumber returns the lowest that is free, so that series are used again.
+func takeNumber() int {
+	for n := 1; ; n++ {
+		if _, taken := running.LoadOrStore(n, nil); !taken {
+			return n
+		}
+	}
+}
+
+// labelled adds the engine's number. The first has none, since it is usually alone.
+func (m *Metrics) labelled(labels ...attribute.KeyValue) metric.MeasurementOption {
+	if m.number > 1 {
+		labels = append(labels, attribute.Int("factory", m.number))
+	}
+	return metric.WithAttributes(labels...)
 }
 
 // A Gauges is the engine's state at the time of a scrape.
@@ -67,6 +106,7 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 		return nil, err
 	}
 
+	m.number = takeNumber()
 	m.registration, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		now := read()
 		type class struct{ state, scope string }
@@ -79,13 +119,13 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 			counts[c]++
 		}
 		for c, n := range counts {
-			o.ObserveInt64(watches, n, metric.WithAttributes(attribute.String("state", c.state), attribute.String("scope", c.scope)))
+			o.ObserveInt64(watches, n, m.labelled(attribute.String("state", c.state), attribute.String("scope", c.scope)))
 		}
-		o.ObserveInt64(objects, int64(now.Objects))
-		o.ObserveInt64(references, int64(now.References))
-		o.ObserveFloat64(staleness, now.Staleness.Seconds())
+		o.ObserveInt64(objects, int64(now.Objects), m.labelled())
+		o.ObserveInt64(references, int64(now.References), m.labelled())
+		o.ObserveFloat64(staleness, now.Staleness.Seconds(), m.labelled())
 		for value, c := range counters {
-			o.ObserveInt64(c, value.Load())
+			o.ObserveInt64(c, value.Load(), m.labelled())
 		}
 		return nil
 	}, all...)
@@ -94,8 +134,11 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 
 // Synced records the time that one sync took.
 func (m *Metrics) Synced(ctx context.Context, scope string, took time.Duration) {
-	m.syncTime.Record(ctx, took.Seconds(), metric.WithAttributes(attribute.String("scope", scope)))
+	m.syncTime.Record(ctx, took.Seconds(), m.labelled(attribute.String("scope", scope)))
 }
 
 // Close stops the reporting.
-func (m *Metrics) Close() { _ = m.registration.Unregister() }
+func (m *Metrics) Close() {
+	_ = m.registration.Unregister()
+	running.Delete(m.number)
+}

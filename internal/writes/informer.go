@@ -2,6 +2,7 @@ package writes
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 type State struct {
 	// Objects are in the Metadata shape.
 	Objects []*shape.Object
+	// Version is empty for a state that asks nothing of an informer.
 	Version string
 }
 
@@ -26,17 +28,50 @@ type Informer struct {
 	// Cached returns what the informer holds of a key.
 	Cached func(types.NamespacedName) []metav1.Object
 	// Ask makes a consistent read of what the informer should hold of a key.
-	Ask func(context.Context, types.NamespacedName) (State, error)
-	// Deletions are the objects that readers of the informer are not shown.
+	Ask       func(context.Context, types.NamespacedName) (State, error)
 	Deletions *Deletions
 
-	mu      sync.Mutex
+	// absent holds a version at which the informer should have had no object of a name.
+	absent recent[types.NamespacedName, string]
+
+	mu sync.Mutex
+	// dropped holds the UIDs of the last objects that the informer lost.
+	dropped [16]types.UID
 	waiting map[types.NamespacedName]map[chan struct{}]struct{}
 }
 
 // Handler returns what must be added to the informer.
 func (i *Informer) Handler() cache.ResourceEventHandler {
-	return cache.ResourceEventHandlerFuncs{AddFunc: i.changed, UpdateFunc: func(_, item any) { i.changed(item) }, DeleteFunc: i.changed}
+	return cache.ResourceEventHandlerFuncs{AddFunc: i.changed, UpdateFunc: func(_, item any) { i.changed(item) }, DeleteFunc: i.deleted}
+}
+
+func (i *Informer) deleted(item any) {
+	if o, ok := item.(metav1.Object); ok {
+		i.mu.Lock()
+		copy(i.dropped[1:], i.dropped[:])
+		i.dropped[0] = o.GetUID()
+		i.mu.Unlock()
+	}
+	i.changed(item)
+}
+
+// Hides reports whether an object of the informer is known to have gone. Its readers
+// must leave it out, so that they need not wait for the informer to lose it.
+func (i *Informer) Hides(o metav1.Object) bool {
+	version, absent := i.absent.get(cache.MetaObjectToName(o).AsNamespacedName())
+	return absent && Later(version, o.GetResourceVersion()) || i.Deletions.Has(string(o.GetUID()))
+}
+
+// HidesAny reports whether Hides may be true of any object.
+func (i *Informer) HidesAny() bool { return i.absent.some.Load() || i.Deletions.uids.some.Load() }
+
+// Absent notes that the informer should have no object of a name at a version, and
+// returns that state.
+func (i *Informer) Absent(key types.NamespacedName, version string) *State {
+	if known, _ := i.absent.get(key); !Later(known, version) {
+		i.absent.put(key, version)
+	}
+	return &State{Version: version}
 }
 
 func (i *Informer) changed(item any) {
@@ -63,9 +98,13 @@ func (i *Informer) Expected(w Write) *State {
 	case Stored:
 		return &State{Objects: []*shape.Object{&w.Object}, Version: w.Object.ResourceVersion}
 	case Deleted:
-		// Another object of that name may be the one before it or the one after.
-		if gone := (&State{}); i.Has(w.Key(), gone) {
-			return gone
+		// An informer that has not had the object may yet get an earlier one of its name.
+		uid := types.UID(w.Object.UID)
+		i.mu.Lock()
+		dropped := slices.Contains(i.dropped[:], uid)
+		i.mu.Unlock()
+		if dropped || slices.ContainsFunc(i.Cached(w.Key()), func(o metav1.Object) bool { return o.GetUID() == uid }) {
+			return &State{}
 		}
 	}
 	return nil
@@ -78,7 +117,7 @@ func (i *Informer) Has(key types.NamespacedName, state *State) bool {
 	}
 	versions := map[string]string{}
 	for _, o := range i.Cached(key) {
-		if !i.Deletions.Has(string(o.GetUID())) {
+		if !i.Hides(o) {
 			versions[o.GetName()] = o.GetResourceVersion()
 		}
 	}
@@ -86,20 +125,21 @@ func (i *Informer) Has(key types.NamespacedName, state *State) bool {
 		if i.Deletions.Has(o.UID) {
 			continue
 		}
-		if cached, ok := versions[o.Name]; !ok || cached != o.ResourceVersion && !later(cached, o.ResourceVersion) {
+		if cached, ok := versions[o.Name]; !ok || cached != o.ResourceVersion && !Later(cached, o.ResourceVersion) {
 			return false
 		}
 		delete(versions, o.Name)
 	}
 	for _, cached := range versions {
-		if !later(cached, state.Version) {
+		if state.Version != "" && !Later(cached, state.Version) {
 			return false
 		}
 	}
 	return true
 }
 
-func later(a, b string) bool {
+// Later reports whether one resourceVersion is known to come after another.
+func Later(a, b string) bool {
 	order, err := resourceversion.CompareResourceVersion(a, b)
 	return err == nil && order > 0
 }
@@ -119,7 +159,9 @@ func (i *Informer) Await(ctx context.Context, key types.NamespacedName, state *S
 	interval := firstAsk
 	ask := func() {
 		if current, err := i.Ask(ctx, key); err == nil {
-			state = &current
+			if state = &current; len(current.Objects) == 0 && key.Name != "" {
+				state = i.Absent(key, current.Version)
+			}
 		}
 	}
 	if state == nil {

@@ -32,7 +32,8 @@ const (
 
 // A Write is what one request did to one object.
 type Write struct {
-	// Server is the host, followed by whatever the path has before /api or /apis.
+	// Server is the host, followed by whatever the path has before /api or /apis. It
+	// is empty for news that is known to come from the sink's own server.
 	Server   string
 	Resource schema.GroupVersionResource
 	Outcome  Outcome
@@ -54,7 +55,7 @@ func (w Write) Key() types.NamespacedName {
 // On returns what a reader of some server learns from the write. Another address
 // may lead to the same cluster or to a different one, so its answer proves nothing.
 func (w Write) On(server string) Write {
-	if w.Server != server {
+	if w.Server != "" && w.Server != server {
 		w.Outcome, w.Body = Unknown, nil
 	}
 	return w

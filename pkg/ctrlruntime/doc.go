@@ -1,7 +1,14 @@
-// Package ctrlruntime gives a controller-runtime reconciler the tracked reads of
-// package tracker, with no Watches for the kinds that it refers to.
+// Package ctrlruntime runs a controller-runtime operator on duckwatch.
 //
-// The controllers of one manager share one informer factory, which stops with
-// the manager. To configure the factory, or to use a fake one, put it into the
-// manager's BaseContext with duck.WithInformerFactory.
+// [NewManager] replaces ctrl.NewManager. The manager's client then caches only what is
+// read, and sees its own writes. [Attach] makes each reconcile a pass, so that a read
+// wakes the reconciled object when its answer changes, with no Watches, index or map
+// function. In a pass the reads of package tracker work too.
+//
+// Attach also works with a manager from ctrl.NewManager, for the reads of package tracker
+// alone. Its controllers then share one informer factory, which stops with them. To
+// configure that factory, put one into the manager's BaseContext with
+// duck.WithInformerFactory.
+//
+// Package fake runs a reconciler's passes on controller-runtime's fake client.
 package ctrlruntime

@@ -21,8 +21,16 @@ import (
 //	controller=NAME          whose observer it is, when several have one of that name
 //	failing=N, watches=N, observers=N, references=N
 //	                         where that list starts; each holds at most 100 items
+//
+// A nil tracker, such as that of a ctrlruntime.Adapter that has not started, is left out.
+// ctrlruntime.AddDebugPage shows each controller as it starts.
 func NewHandler(factory *duck.InformerFactory, trackers map[string]*tracker.Tracker) http.Handler {
-	return &handler{watches: factory.Watches, trackers: maps.Clone(trackers)}
+	h := &handler{watches: factory.Watches, trackers: maps.Clone(trackers)}
+	maps.DeleteFunc(h.trackers, func(_ string, t *tracker.Tracker) bool { return t == nil })
+	if factory == nil {
+		h.watches = func() []duck.WatchStatus { return nil }
+	}
+	return h
 }
 
 type handler struct {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 
-	"go.opentelemetry.io/otel"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -16,6 +15,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/engine"
 	"github.com/duckwatch/duckwatch/internal/kubeapi"
 	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/telemetry"
 	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
@@ -36,7 +36,7 @@ func NewInformerFactory(ctx context.Context, config *rest.Config, opts ...Option
 	if err != nil {
 		return nil, err
 	}
-	settings.Logger, settings.Meters = logging.FromContext(ctx), otel.GetMeterProvider()
+	settings.Logger, settings.Meters = logging.FromContext(ctx), telemetry.Provider(ctx)
 	if settings.LiveRate = config.RateLimiter; settings.LiveRate == nil && config.QPS > 0 {
 		settings.LiveRate = flowcontrol.NewTokenBucketRateLimiter(config.QPS, cmp.Or(max(config.Burst, 0), rest.DefaultBurst))
 	}

@@ -62,7 +62,7 @@ func Attach(ctx context.Context, impl *controller.Impl, informer cache.SharedInf
 	impl.Tracker = a.tracker
 	a.wrapper.AddOutermost(a, a.enqueue)
 
-	handler, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+	err := intercept.Follow(ctx, informer, cache.ResourceEventHandlerFuncs{
 		AddFunc:    a.changed,
 		UpdateFunc: controller.PassNew(a.changed),
 		DeleteFunc: a.removed,
@@ -70,10 +70,7 @@ func Attach(ctx context.Context, impl *controller.Impl, informer cache.SharedInf
 	if err != nil {
 		logging.FromContext(ctx).Errorw("Attach cannot follow its informer, so no change will be reconciled",
 			zap.String("controller", impl.Name), zap.Error(err))
-		return a.tracker
 	}
-	// The only failure is for a handle of another informer.
-	context.AfterFunc(ctx, func() { _ = informer.RemoveEventHandler(handler) })
 	return a.tracker
 }
 
@@ -93,13 +90,6 @@ type attachment struct {
 	demotions atomic.Uint64
 }
 
-// lookup returns the cached object, or nil.
-func (a *attachment) lookup(key types.NamespacedName) metav1.Object {
-	item, _, _ := a.objects.GetByKey(cache.NamespacedNameAsObjectName(key).String())
-	object, _ := item.(metav1.Object)
-	return object
-}
-
 func (a *attachment) excludes(object metav1.Object) bool {
 	return object != nil && a.filter != nil && !a.filter(object)
 }
@@ -109,7 +99,7 @@ func keyOf(object metav1.Object) types.NamespacedName {
 }
 
 func (a *attachment) enqueue(key types.NamespacedName) {
-	if object := a.lookup(key); object != nil && object.GetDeletionTimestamp() != nil && a.lane.add(key) {
+	if object := a.wrapper.Cached(key); object != nil && object.GetDeletionTimestamp() != nil && a.lane.add(key) {
 		return
 	}
 	a.impl.EnqueueKey(key)
@@ -146,15 +136,17 @@ func (a *attachment) Around(ctx context.Context, key types.NamespacedName, next 
 	defer a.lane.admit(ctx, key)()
 
 	_, deleted := a.deleted.LoadAndDelete(key)
-	if a.excludes(a.lookup(key)) {
+	if a.excludes(a.wrapper.Cached(key)) {
 		return controller.NewSkipKey(key.String())
 	}
 	demotions := a.demotions.Load()
 	err := keepRetry(a.tracker.Observe(ctx, key, next))
 
+	a.reportUnskipped(key, err)
+
 	// Whatever released the references during the pass came too early for the
 	// reads that followed it.
-	switch object := a.lookup(key); {
+	switch object := a.wrapper.Cached(key); {
 	case a.excludes(object):
 		a.restart(key)
 	case deleted && object == nil:

@@ -3,9 +3,14 @@ package reconciler
 import (
 	"errors"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"knative.dev/pkg/controller"
+	pkgreconciler "knative.dev/pkg/reconciler"
 
-	"github.com/duckwatch/duckwatch/internal/intercept"
+	"github.com/duckwatch/duckwatch/internal/failure"
 )
 
 // keepRetry returns what the Impl should see of a pass's error. The errors of
@@ -15,7 +20,7 @@ func keepRetry(err error) error {
 	if !controller.IsSkipKey(err) {
 		return err
 	}
-	failures := intercept.Failures(err)
+	failures := failure.Failures(err)
 	if len(failures) == 0 {
 		return err
 	}
@@ -43,4 +48,21 @@ func (e *unskippedError) Is(target error) bool {
 // status of a read that found nothing.
 func (e *unskippedError) As(target any) bool {
 	return errors.As(e.failures, target) || errors.As(e.whole, target)
+}
+
+// reportUnskipped emits the Warning event that a generated reconciler has left out,
+// because it took the whole error for a skip key.
+func (a *attachment) reportUnskipped(key types.NamespacedName, err error) {
+	unskipped, ok := errors.AsType[*unskippedError](err)
+	if !ok {
+		return
+	}
+	var event *pkgreconciler.ReconcilerEvent
+	requeue, _ := controller.IsRequeueKey(unskipped.failures)
+	if requeue || apierrors.IsConflict(unskipped.failures) || pkgreconciler.EventAs(err, &event) {
+		return // the first two get no event, and the last has had its own
+	}
+	if object, ok := a.wrapper.Cached(key).(runtime.Object); ok && a.wrapper.Recorder() != nil {
+		a.wrapper.Recorder().Event(object, corev1.EventTypeWarning, "InternalError", err.Error())
+	}
 }

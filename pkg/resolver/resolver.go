@@ -1,16 +1,17 @@
 package resolver
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
 
-	"k8s.io/utils/ptr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"knative.dev/pkg/apis"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
-	"knative.dev/pkg/network"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/addressable"
+	"github.com/duckwatch/duckwatch/internal/source"
 )
 
 // Resolve returns the address of dest, which the caller may modify. Within a
@@ -23,79 +24,39 @@ import (
 //
 // Besides the errors of tracker.Get, it returns tracker.ErrFieldMissing while
 // the referent has no usable address, and tracker.ErrInvalidReference for a
-// malformed destination.
+// malformed destination. Those two, and NotFound, have the messages that
+// Knative's resolver gives.
 func Resolve(ctx context.Context, dest duckv1.Destination) (*duckv1.Addressable, error) {
 	dest = *dest.DeepCopy()
-	switch {
-	case dest.Ref == nil && dest.URI == nil:
-		return nil, fail(failure.InvalidReference, "invalid destination: set ref, uri or both")
-	case dest.Ref == nil && (dest.URI.Scheme == "" || dest.URI.Host == ""):
-		return nil, fail(failure.InvalidReference, "invalid destination: uri %q needs a scheme and a host, or a ref", dest.URI)
-	case dest.Ref == nil:
-		return &duckv1.Addressable{URL: dest.URI, CACerts: dest.CACerts, Audience: dest.Audience}, nil
-	case dest.URI != nil && dest.URI.Scheme != "":
-		return nil, fail(failure.InvalidReference, "invalid destination: uri %q must be relative beside a ref", dest.URI)
+	if pass := source.PassOf(ctx); pass != nil && dest.Ref != nil {
+		dest.Ref.Namespace = cmp.Or(dest.Ref.Namespace, pass.Observer().Namespace)
 	}
-
-	referent, err := addressable.Get(ctx).GetKReference(ctx, dest.Ref)
-	if err != nil {
-		return nil, err
-	}
-	address, err := addressOf(referent, dest)
-	if err != nil {
-		return nil, err
-	}
-	if dest.URI != nil {
-		address.URL = address.URL.ResolveReference(dest.URI)
-	}
-	return address, nil
-}
-
-func addressOf(referent *duckv1.AddressableType, dest duckv1.Destination) (*duckv1.Addressable, error) {
-	hasCerts := ptr.Deref(dest.CACerts, "") != ""
-	if dest.Ref.APIVersion == "v1" && dest.Ref.Kind == "Service" {
-		url := apis.HTTP(network.GetServiceHostname(referent.Name, referent.Namespace))
-		if hasCerts {
-			url.Scheme = "https"
+	var readErr error
+	address, err := resolveAsKnative(ctx, dest, func() (runtime.Object, error) {
+		referent := &duckv1.AddressableType{}
+		if dest.URI != nil && dest.URI.Scheme != "" {
+			// The destination is malformed whatever it refers to, so nothing is watched.
+			dest.Ref.Address, referent.Status.Address = nil, &duckv1.Addressable{URL: apis.HTTP("unread")}
+			return referent, nil
 		}
-		return &duckv1.Addressable{Name: dest.Ref.Address, URL: url, CACerts: dest.CACerts, Audience: dest.Audience}, nil
-	}
-
-	name := ptr.Deref(dest.Ref.Address, "")
-	address := choose(referent.Status, name).DeepCopy()
-	subject := fmt.Sprintf("%s %q", dest.Ref.Kind, dest.Ref.Name)
-	switch {
-	case address == nil && name != "":
-		return nil, fail(failure.FieldMissing, "%s has no address named %q in status.addresses", subject, name)
-	case address == nil:
-		return nil, fail(failure.FieldMissing, "%s has neither status.addresses nor status.address", subject)
-	case address.URL == nil || address.URL.Host == "":
-		return nil, fail(failure.FieldMissing, "the address of %s has no URL with a host", subject)
-	}
-	if hasCerts {
-		address.CACerts = dest.CACerts
-	}
-	if ptr.Deref(dest.Audience, "") != "" {
-		address.Audience = dest.Audience
-	}
-	return address, nil
-}
-
-// choose returns the address of that name, the default one for "", or nil.
-func choose(status duckv1.AddressStatus, name string) *duckv1.Addressable {
-	for i, address := range status.Addresses {
-		if name == "" || ptr.Deref(address.Name, "") == name {
-			return &status.Addresses[i]
+		referent.Status, readErr = readAddresses(ctx, dest.Ref)
+		if missing, ok := errors.AsType[*apierrors.StatusError](readErr); ok {
+			return nil, missing
 		}
-	}
-	if name == "" {
-		return status.Address
-	}
-	return nil
-}
+		return referent, readErr
+	})
 
-// fail returns an error that no retry can cure: only a change to the observer
-// or to the referent can, and both wake the observer.
-func fail(reason failure.Reason, format string, args ...any) error {
-	return failure.Tracked(failure.New(reason, format, args...))
+	// No retry can cure any of these: only a change to the observer or to the referent
+	// can, and both wake the observer.
+	switch {
+	case err == nil:
+		return address, nil
+	case apierrors.IsNotFound(err):
+		return nil, failure.Tracked(failure.New(failure.NotFound, "%v", err).Also(err))
+	case readErr != nil:
+		return nil, readErr
+	case apierrors.IsBadRequest(err):
+		return nil, failure.Tracked(failure.New(failure.FieldMissing, "%v", err).Also(err))
+	}
+	return nil, failure.Tracked(failure.New(failure.InvalidReference, "%v", err))
 }

@@ -14,9 +14,6 @@ var (
 	ErrFieldMissing = failure.ErrFieldMissing
 )
 
-var errNoPass = errors.New("tracked read outside a pass: call reconciler.Attach on the controller, " +
-	"and read with the context of a reconcile that is still running")
-
 // Reason returns a CamelCase word for the error of a read, for use in a
 // condition: Pending, NotFound, UnknownKind, Forbidden, Unavailable, Misfit,
 // FieldMissing, InvalidReference or Refused. It is empty for nil, and "Error"
@@ -33,5 +30,5 @@ func Reason(err error) string {
 
 // settled reports whether a pass that ended on err read all that it meant to.
 func settled(err error) bool {
-	return err == nil || failure.AllTracked(err) && !errors.Is(err, failure.ErrPending)
+	return failure.Completed(err) && !errors.Is(err, failure.ErrPending)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -24,7 +25,8 @@ type Dependency struct {
 }
 
 func dependencyOf(q source.Query) Dependency {
-	return Dependency{Kind: q.Kind.GroupKind().String(), Namespace: q.Namespace, Name: q.Name, Selector: q.Selector, Shape: q.Shape.String()}
+	selector := strings.Trim(q.Selector+","+q.Fields, ",")
+	return Dependency{Kind: q.Kind.GroupKind().String(), Namespace: q.Namespace, Name: q.Name, Selector: selector, Shape: q.Shape.String()}
 }
 
 // A Cause is one reason why an observer was woken.

@@ -2,14 +2,15 @@ package tracker
 
 import (
 	"cmp"
+	"errors"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"knative.dev/pkg/kmeta"
 	knativetracker "knative.dev/pkg/tracker"
 
+	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -32,7 +33,7 @@ func (t *Tracker) TrackReference(ref Reference, obj any) error {
 	key := types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 	q, err := t.admit(key, reference{Reference: ref}, oneOrMany)
 	if err != nil {
-		return err
+		return inKnativesWords(err, ref, obj)
 	}
 	q.Kind.Version = ""
 	subscription, begun, err := t.lease(key, q)
@@ -45,12 +46,23 @@ func (t *Tracker) TrackReference(ref Reference, obj any) error {
 	return rejection(subscription)
 }
 
+// inKnativesWords gives an invalid reference the message that Knative's tracker has for
+// it, which its callers' tests and conditions know.
+func inKnativesWords(err error, ref Reference, obj any) error {
+	if errors.Is(err, ErrInvalidReference) {
+		if theirs := knativetracker.New(func(types.NamespacedName) {}, 0).TrackReference(ref, obj); theirs != nil {
+			return failure.New(failure.InvalidReference, "%v", theirs)
+		}
+	}
+	return err
+}
+
 // OnChanged wakes those who track obj, which must carry its apiVersion and kind.
 // It is needed only to wake them after an informer of your own has seen a change.
 func (t *Tracker) OnChanged(obj any) {
 	subscriptions, object := t.tracking(obj)
 	for _, s := range subscriptions {
-		t.own(s).wake(wake{subscription: s, change: "Reported", namespace: object.Namespace, name: object.Name})
+		t.own(s).wake(wake{subscription: s, change: "Reported", namespace: object.Namespace, name: object.Name}, source.Change{Type: "Reported"})
 	}
 }
 
@@ -80,7 +92,9 @@ func (t *Tracker) tracking(obj any) ([]source.Subscription, types.NamespacedName
 	}
 	name := types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
 	all := t.source.Subscribers(object.GroupVersionKind().GroupKind(), name.Namespace, name.Name, object.GetLabels())
-	return slices.DeleteFunc(all, func(s source.Subscription) bool { return t.own(s) == nil }), name
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.DeleteFunc(all, func(s source.Subscription) bool { return t.own(s) == nil || t.own(s).lapsed(s) }), name
 }
 
 // own returns the subscription's observer, or nil if it is not this tracker's.
@@ -93,77 +107,4 @@ func (t *Tracker) own(s source.Subscription) *observer {
 
 func compareKeys(a, b types.NamespacedName) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-}
-
-// ticksPerLease is the precision of expiry: a lease ends at most a tick late.
-const ticksPerLease = 16
-
-// leases is the clock by which they expire. It runs only while there are any.
-type leases struct {
-	tick  time.Duration
-	now   uint32
-	timer *time.Timer
-	// remaining says that a lease has been seen or begun since the last tick began.
-	remaining bool
-}
-
-func (l *leases) stop() {
-	if l.timer != nil {
-		l.timer.Stop()
-	}
-}
-
-// lease begins or renews a lease, and reports which.
-func (t *Tracker) lease(key types.NamespacedName, q source.Query) (subscription source.Subscription, begun bool, err error) {
-	if t.source == nil {
-		return nil, false, t.sourceErr
-	}
-	t.mu.Lock()
-	defer t.unlockAndCancel()
-	var d *dependency
-	for d == nil {
-		if t.stopped {
-			return nil, false, nil // a controller that drains its queue must not see failures
-		}
-		o := t.ensureObserver(key)
-		if d = o.find(q); d != nil {
-			break
-		}
-		if int(o.size) >= t.referenceLimit {
-			o.prune(func(*dependency) {})
-			return nil, false, t.overLimit(key)
-		}
-		// An observer that holds nothing yet may be removed while it subscribes.
-		if subscription = o.subscribe(q); o.forgotten {
-			o.release(subscription)
-		} else {
-			d = o.add(q, subscription)
-		}
-	}
-	begun, d.leasedUntil = d.leasedUntil == 0, t.leases.now+ticksPerLease+1
-	t.leases.remaining = true
-	if t.leases.timer == nil {
-		t.leases.timer = time.AfterFunc(t.leases.tick, t.expireLeases)
-	}
-	return d.subscription, begun, nil
-}
-
-func (t *Tracker) expireLeases() {
-	t.mu.Lock()
-	defer t.unlockAndCancel()
-	t.leases.now++
-	t.leases.remaining = false
-	for o := range t.all {
-		o.prune(func(d *dependency) {
-			if d.leasedUntil <= t.leases.now {
-				d.leasedUntil = 0
-			}
-			t.leases.remaining = t.leases.remaining || d.leasedUntil != 0
-		})
-	}
-	if t.leases.remaining {
-		t.leases.timer.Reset(t.leases.tick)
-	} else {
-		t.leases.timer = nil
-	}
 }

@@ -50,6 +50,9 @@ func fetch[T any](ctx context.Context, ref reference, want arity) ([]*T, error) 
 		return nil, err
 	}
 	objects, err := handle.Source().Fetch(ctx, q)
+	if err == nil && want == one {
+		err = rules.checkUID(ref, objects[0])
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -34,7 +34,7 @@ type observer struct {
 type dependency struct {
 	subscription source.Subscription
 	next         *dependency
-	// leasedUntil is a tick of the tracker's leases, or 0.
+	// leasedUntil is a time on the clock of the tracker's leases, or 0.
 	leasedUntil uint32
 	// reading is the claim of the running pass, kept that of the last settled
 	// one, and retained that of the last pass if it was not settled.
@@ -54,20 +54,20 @@ func (o *observer) Wake(subscription source.Subscription, change source.Change) 
 	if object := cmp.Or(change.New, change.Old); object != nil {
 		w.namespace, w.name = object.Namespace, object.Name
 	}
-	o.wake(w)
+	o.wake(w, change)
 }
 
-func (o *observer) wake(w wake) {
+func (o *observer) wake(w wake, change source.Change) {
 	t := o.tracker
 	w.unixNano = time.Now().UnixNano()
 	t.mu.Lock()
-	wanted := !o.forgotten && !t.endWait(w.subscription)
+	wanted := !o.forgotten && !o.lapsed(w.subscription) && !t.endWait(w.subscription)
 	if wanted {
 		o.wakes = w.push(o.wakes)
 	}
 	t.mu.Unlock()
 	if wanted {
-		t.wake(o.Observer())
+		t.wake(o.Observer(), change)
 	}
 }
 
@@ -91,11 +91,21 @@ func (o *observer) find(q source.Query) *dependency {
 	return nil
 }
 
+// holds takes the tracker's mutex.
+func (o *observer) holds(q source.Query) bool {
+	o.tracker.mu.Lock()
+	defer o.tracker.mu.Unlock()
+	return o.find(q) != nil
+}
+
 // subscribe returns a new subscription, for add or release to take. mu is held, but
 // is let go of meanwhile.
 func (o *observer) subscribe(q source.Query) source.Subscription {
 	o.tracker.unlockAndCancel()
 	defer o.tracker.mu.Lock()
+	if q.From != nil {
+		return q.From.Subscribe(q, o)
+	}
 	return o.tracker.source.Subscribe(q, o)
 }
 

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -18,6 +19,7 @@ type Option func(*options)
 type options struct {
 	policies         []func(Request) error
 	ownNamespaceOnly bool
+	uidCheck         bool
 	referenceLimit   int
 	wait             time.Duration
 }
@@ -67,12 +69,34 @@ func WithWait(d time.Duration) Option {
 	return func(o *options) { o.wait = d }
 }
 
+// WithUIDCheck has [Get], [Field] and [GetLive] honour the UID of a
+// corev1.ObjectReference: once the name belongs to an object with another UID, the
+// read is NotFound. A reference with no UID is not affected. The UID of a
+// metav1.OwnerReference counts without this option.
+func WithUIDCheck() Option {
+	return func(o *options) { o.uidCheck = true }
+}
+
+// checkUID fails if the object that has the reference's name is not the one that it means.
+func (o *options) checkUID(ref reference, found *shape.Object) error {
+	if ref.uid == "" || string(ref.uid) == found.UID || !o.uidCheck && !ref.isOwner {
+		return nil
+	}
+	kind, _ := ref.kind() // it has been validated
+	return failure.Superseded(kind.GroupKind(), ref.Name, string(ref.uid))
+}
+
 // admit validates a reference and puts it to the policies.
 func (o *options) admit(observer types.NamespacedName, ref reference, want arity) (source.Query, error) {
 	q, err := ref.query(want, observer.Namespace)
 	if err != nil {
 		return q, err
 	}
+	return o.allow(observer, q)
+}
+
+// allow puts a valid query to the policies.
+func (o *options) allow(observer types.NamespacedName, q source.Query) (source.Query, error) {
 	q.NamespacedOnly = o.ownNamespaceOnly
 	if o.ownNamespaceOnly && q.Namespace != observer.Namespace {
 		return q, failure.New(failure.Refused, "reference refused: it is to namespace %q, and may not leave namespace %q",

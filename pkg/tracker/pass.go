@@ -6,7 +6,6 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -22,10 +21,8 @@ type pass struct {
 	over  bool
 }
 
-type passKey struct{}
-
 func (p *pass) Value(key any) any {
-	if key == (passKey{}) {
+	if key == (source.PassKey{}) {
 		return p
 	}
 	if value := p.observer.tracker.values.Value(key); value != nil {
@@ -35,7 +32,7 @@ func (p *pass) Value(key any) any {
 }
 
 func passOf(ctx context.Context) *pass {
-	p, _ := ctx.Value(passKey{}).(*pass)
+	p, _ := ctx.Value(source.PassKey{}).(*pass)
 	return p
 }
 
@@ -51,6 +48,9 @@ func (t *Tracker) Observe(ctx context.Context, key types.NamespacedName, reconci
 	}
 	err := reconcile(p)
 	complete = settled(err)
+	if checker, ok := t.source.(source.Checker); ok {
+		checker.Check()
+	}
 	return err
 }
 
@@ -87,8 +87,29 @@ func (p *pass) end(complete bool) {
 	o.unsettled = false
 }
 
+func (p *pass) Observer() types.NamespacedName { return p.observer.Observer() }
+
+// Depend is for reads that do their own waiting.
+func (p *pass) Depend(q source.Query, prepare func(source.Query)) (source.Subscription, error) {
+	t := p.observer.tracker
+	t.mu.Lock()
+	over := p.over
+	t.mu.Unlock()
+	if over {
+		return nil, source.ErrNoPass
+	}
+	q, err := t.allow(p.Observer(), q)
+	if err != nil {
+		return nil, err
+	}
+	if prepare != nil && !p.observer.holds(q) {
+		prepare(q)
+	}
+	return p.depend(q, false)
+}
+
 // depend subscribes, so that whatever is read afterwards cannot change unseen.
-func (p *pass) depend(q source.Query) (source.Subscription, error) {
+func (p *pass) depend(q source.Query, willWait bool) (source.Subscription, error) {
 	o, t := p.observer, p.observer.tracker
 	if t.source == nil {
 		return nil, t.sourceErr
@@ -96,7 +117,7 @@ func (p *pass) depend(q source.Query) (source.Subscription, error) {
 	t.mu.Lock()
 	defer t.unlockAndCancel()
 	if p.over {
-		return nil, errNoPass
+		return nil, source.ErrNoPass
 	}
 	d := o.find(q)
 	if d != nil && d.reading {
@@ -110,7 +131,7 @@ func (p *pass) depend(q source.Query) (source.Subscription, error) {
 		subscription := o.subscribe(q)
 		if p.over {
 			o.release(subscription)
-			return nil, errNoPass
+			return nil, source.ErrNoPass
 		}
 		if d = o.add(q, subscription); d.reading {
 			p.reads--
@@ -118,7 +139,7 @@ func (p *pass) depend(q source.Query) (source.Subscription, error) {
 		}
 	}
 	d.reading = true
-	if t.wait > 0 && q.Shape != shape.Metadata { // Track has no answer to wait for
+	if willWait {
 		t.beginWait(d.subscription)
 	}
 	return d.subscription, nil

@@ -81,7 +81,7 @@ func List[T any](ctx context.Context, ref Reference) ([]*T, error) {
 func subscribe(ctx context.Context, ref reference, want arity, s shape.Shape) (source.Subscription, error) {
 	p := passOf(ctx)
 	if p == nil {
-		return nil, errNoPass
+		return nil, source.ErrNoPass
 	}
 	q, err := p.observer.tracker.admit(p.observer.Observer(), ref, want)
 	if err != nil {
@@ -90,7 +90,7 @@ func subscribe(ctx context.Context, ref reference, want arity, s shape.Shape) (s
 	if q.Shape = s; s == shape.Metadata {
 		q.Kind.Version = ""
 	}
-	return p.depend(q)
+	return p.depend(q, p.observer.tracker.wait > 0 && s != shape.Metadata) // Track has no answer to wait for
 }
 
 // look subscribes and reads, and waits first if the tracker is to.
@@ -107,6 +107,9 @@ func look[T any](ctx context.Context, ref reference, want arity, s shape.Shape, 
 
 func read(ctx context.Context, ref reference, s shape.Shape) (any, error) {
 	object, err := look(ctx, ref, one, s, func(s source.Subscription) (*shape.Object, error) { return s.Get("", "") })
+	if err == nil {
+		err = passOf(ctx).observer.tracker.checkUID(ref, object)
+	}
 	if err != nil {
 		return nil, failure.Tracked(err)
 	}

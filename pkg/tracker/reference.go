@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 	knativetracker "knative.dev/pkg/tracker"
 
@@ -22,9 +24,13 @@ type Reference = knativetracker.Reference
 // every namespace.
 const AllNamespaces = source.AllNamespaces
 
-// Ref is the types of reference that reads accept. A nil pointer is invalid.
+// Ref is the types of reference that reads accept. A nil pointer is invalid. The two
+// typed references of package corev1 name no version, and so get the preferred one.
 type Ref interface {
 	corev1.ObjectReference | *corev1.ObjectReference |
+		corev1.TypedLocalObjectReference | *corev1.TypedLocalObjectReference |
+		corev1.TypedObjectReference | *corev1.TypedObjectReference |
+		metav1.OwnerReference | *metav1.OwnerReference |
 		duckv1.KReference | *duckv1.KReference |
 		Reference | *Reference
 }
@@ -32,9 +38,13 @@ type Ref interface {
 // A reference is any Ref, not yet validated.
 type reference struct {
 	Reference
-	// group is a KReference's, which may stand in for the apiVersion.
-	group string
-	isNil bool
+	// group may stand in for the apiVersion. If byGroup is set it does so even when it
+	// is empty, and is then the core group.
+	group   string
+	byGroup bool
+	uid     types.UID
+	isOwner bool
+	isNil   bool
 }
 
 func referenceOf[R Ref](ref R) reference {
@@ -42,12 +52,24 @@ func referenceOf[R Ref](ref R) reference {
 	case Reference:
 		return reference{Reference: r}
 	case corev1.ObjectReference:
-		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}}
+		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}, uid: r.UID}
+	case corev1.TypedLocalObjectReference:
+		return referenceOf(corev1.TypedObjectReference{APIGroup: r.APIGroup, Kind: r.Kind, Name: r.Name})
+	case corev1.TypedObjectReference:
+		return reference{Reference: Reference{Kind: r.Kind, Namespace: ptr.Deref(r.Namespace, ""), Name: r.Name}, group: ptr.Deref(r.APIGroup, ""), byGroup: true}
+	case metav1.OwnerReference:
+		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Name: r.Name}, uid: r.UID, isOwner: true}
 	case duckv1.KReference:
 		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}, group: r.Group}
 	case *Reference:
 		return dereference(r)
 	case *corev1.ObjectReference:
+		return dereference(r)
+	case *corev1.TypedLocalObjectReference:
+		return dereference(r)
+	case *corev1.TypedObjectReference:
+		return dereference(r)
+	case *metav1.OwnerReference:
 		return dereference(r)
 	case *duckv1.KReference:
 		return dereference(r)
@@ -91,7 +113,7 @@ func (r reference) query(want arity, home string) (source.Query, error) {
 		q.Namespace = home
 	case r.Namespace == AllNamespaces && r.Selector == nil:
 		return q, invalid("namespace", "only a selector can reach all namespaces")
-	case r.Namespace != AllNamespaces && !isDNSLabel(r.Namespace):
+	case r.Namespace != AllNamespaces && !source.IsDNSLabel(r.Namespace):
 		return q, invalid("namespace", "%q is not a namespace name", r.Namespace)
 	}
 	q.Selector, err = r.selection(want)
@@ -103,9 +125,9 @@ func (r reference) kind() (schema.GroupVersionKind, error) {
 	switch {
 	case r.Kind == "":
 		return kind, invalid("kind", "it is required")
-	case r.APIVersion == "" && r.group == "":
+	case r.APIVersion == "" && r.group == "" && !r.byGroup:
 		return kind, invalid("apiVersion", "it is required")
-	case r.group != "" && !isDNSName(r.group):
+	case r.group != "" && !source.IsDNSName(r.group):
 		return kind, invalid("group", "%q is not an API group", r.group)
 	case r.APIVersion == "":
 		return kind, nil
@@ -115,7 +137,7 @@ func (r reference) kind() (schema.GroupVersionKind, error) {
 		group, version = "", r.APIVersion
 	}
 	switch {
-	case grouped && !isDNSName(group) || !isDNSLabel(version):
+	case grouped && !source.IsDNSName(group) || !source.IsDNSLabel(version):
 		return kind, invalid("apiVersion", "%q is not like \"apps/v1\" or \"v1\"", r.APIVersion)
 	case r.group != "" && r.group != group:
 		return kind, invalid("group", "%q contradicts apiVersion %q", r.group, r.APIVersion)
@@ -147,27 +169,4 @@ func (r reference) selection(want arity) (string, error) {
 		return "", invalid("name", "%q %s", r.Name, strings.Join(problems, " and "))
 	}
 	return "", nil
-}
-
-// isDNSLabel and isDNSName agree with apimachinery's validation, whose regular
-// expressions would cost more than the rest of a read.
-func isDNSLabel(s string) bool { return len(s) <= content.DNS1123LabelMaxLength && isDNSPart(s) }
-
-func isDNSName(s string) bool {
-	for part := range strings.SplitSeq(s, ".") {
-		if !isDNSPart(part) {
-			return false
-		}
-	}
-	return len(s) <= content.DNS1123SubdomainMaxLength
-}
-
-func isDNSPart(s string) bool {
-	for i := range len(s) {
-		c := s[i]
-		if (c < 'a' || c > 'z') && (c < '0' || c > '9') && (c != '-' || i == 0 || i == len(s)-1) {
-			return false
-		}
-	}
-	return s != ""
 }

@@ -94,7 +94,7 @@ func TestNameChecksAgreeWithApimachinery(t *testing.T) {
 			b.WriteString(pieces[random.IntN(len(pieces))])
 		}
 		s := b.String()
-		if isDNSLabel(s) != (len(validation.IsDNS1123Label(s)) == 0) || isDNSName(s) != (len(validation.IsDNS1123Subdomain(s)) == 0) {
+		if source.IsDNSLabel(s) != (len(validation.IsDNS1123Label(s)) == 0) || source.IsDNSName(s) != (len(validation.IsDNS1123Subdomain(s)) == 0) {
 			t.Fatalf("they disagree on %q", s)
 		}
 	}

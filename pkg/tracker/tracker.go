@@ -3,7 +3,6 @@ package tracker
 import (
 	"context"
 	"sync"
-	"time"
 
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/types"
@@ -19,7 +18,7 @@ import (
 // tracker.Interface.
 type Tracker struct {
 	options
-	wake   func(types.NamespacedName)
+	wake   source.Waker
 	logger *zap.SugaredLogger
 	// source is nil if there is no factory, and sourceErr then says why.
 	source    source.Source
@@ -66,13 +65,16 @@ func (t *Tracker) unlockAndCancel() {
 func New(ctx context.Context, wake func(types.NamespacedName), opts ...Option) *Tracker {
 	t := &Tracker{
 		options: options{referenceLimit: defaultReferenceLimit},
-		wake:    wake,
+		wake:    source.WakerOf(ctx),
 		logger:  logging.FromContext(ctx),
 		values:  context.Background(),
 		tenants: map[string]*tenant{},
 		waits:   map[source.Subscription]chan struct{}{},
 		indexes: map[*observer]map[source.Query]*dependency{},
-		leases:  leases{tick: max(controller.GetTrackerLease(ctx)/ticksPerLease, time.Millisecond)},
+		leases:  newLeases(controller.GetTrackerLease(ctx)),
+	}
+	if t.wake == nil {
+		t.wake = func(key types.NamespacedName, _ source.Change) { wake(key) }
 	}
 	for _, opt := range opts {
 		opt(&t.options)

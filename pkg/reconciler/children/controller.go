@@ -38,7 +38,8 @@ type Controller[T any] struct{ core *core }
 // Call New before impl runs, either before or after reconciler.Attach. The
 // context must hold the informer factory, Knative's dynamic client, and an event
 // recorder or Knative's Kubernetes client; sharedmain provides them all. The
-// controller starts when impl first leads, and ends with ctx.
+// controller starts when impl first leads, and ends with ctx. Under
+// controller-runtime, call ctrlruntime.Children instead.
 func New[T any, P interface {
 	*T
 	metav1.Object
@@ -56,13 +57,13 @@ type core struct {
 	config     Config
 	shapes     shapes
 	namespaces []string
+	// restricted says that the namespaces were given by WithNamespaces.
 	restricted bool
 	workers    int
 	// parentFinalizer, if set, keeps a parent from counting as waiting.
 	parentFinalizer string
 
-	parent   *intercept.Wrapper
-	parents  cache.Store
+	parent   intercept.Host
 	source   source.Source
 	client   dynamic.Interface
 	recorder events.EventRecorder
@@ -80,12 +81,13 @@ type core struct {
 	// mu guards the rest. It is never held over a request or a call to the parent.
 	mu      sync.Mutex
 	watches map[string]*watch // by namespace; empty while no bucket is led
-	cache   *index
+	index   *index
+	claims  map[types.NamespacedName]*claims // by parent
 	// requests are those of completed passes that are not yet on the child.
 	requests map[types.NamespacedName]request
 	// strays may have the finalizer and not the label. The value is what was last
 	// seen of each, if anything.
-	strays map[types.NamespacedName]metav1.Object
+	strays map[types.NamespacedName]link
 	// written says when a worker last changed a child, so the cache may be behind.
 	written map[types.NamespacedName]time.Time
 	// locked has a channel for each child that is being read in order to write.
@@ -132,9 +134,6 @@ func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.Sh
 	if err := errors.Join(err, validate(config, o)); err != nil {
 		return nil, err
 	}
-	if !o.restricted {
-		o.namespaces = []string{source.AllNamespaces}
-	}
 	factory, err := duck.GetInformerFactory(ctx)
 	if err != nil {
 		return nil, err
@@ -148,10 +147,18 @@ func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.Sh
 		return nil, err
 	}
 
+	host := intercept.HostOf(ctx, impl, parents)
+	if !o.restricted {
+		o.namespaces = host.Namespaces(config.Child)
+	}
+	if len(o.namespaces) == 0 {
+		o.namespaces = []string{source.AllNamespaces}
+	}
+
 	c := &core{
 		ctx: ctx, config: config, shapes: s,
 		namespaces: o.namespaces, restricted: o.restricted, workers: o.workers, parentFinalizer: o.finalizer,
-		parents:  parents.GetStore(),
+		parent:   host,
 		source:   (*source.Handle)(factory).Source(),
 		client:   client,
 		recorder: recorder,
@@ -164,17 +171,16 @@ func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.Sh
 	}
 	c.reset()
 	context.AfterFunc(ctx, c.stop)
-	if err := errors.Join(c.follow(ctx, parents), c.measure(ctx)); err != nil {
+	if err := errors.Join(c.follow(ctx), c.measure(ctx)); err != nil {
 		return nil, err
 	}
-	c.parent = intercept.For(ctx, impl, c.parents)
 	c.parent.Add(c)
 	return c, nil
 }
 
 // follow watches for parents that go, which no event of their children shows.
-func (c *core) follow(ctx context.Context, parents cache.SharedInformer) error {
-	handler, err := parents.AddEventHandler(cache.ResourceEventHandlerFuncs{
+func (c *core) follow(ctx context.Context) error {
+	return c.parent.Follow(ctx, cache.ResourceEventHandlerFuncs{
 		UpdateFunc: func(oldItem, newItem any) {
 			old, wasObject := oldItem.(metav1.Object)
 			current, isObject := newItem.(metav1.Object)
@@ -186,17 +192,14 @@ func (c *core) follow(ctx context.Context, parents cache.SharedInformer) error {
 			if parent, err := kmeta.DeletionHandlingAccessor(item); err == nil {
 				c.mu.Lock()
 				c.waiting.Delete(keyOf(parent))
+				if made := c.claims[keyOf(parent)]; made != nil && made.parent == idOf(parent) {
+					delete(c.claims, keyOf(parent))
+				}
 				c.mu.Unlock()
 				c.parentChanged(parent)
 			}
 		},
 	})
-	if err != nil {
-		return fmt.Errorf("following the parents: %w", err)
-	}
-	// The only failure is for a handle of another informer.
-	context.AfterFunc(ctx, func() { _ = parents.RemoveEventHandler(handler) })
-	return nil
 }
 
 func keyOf(object metav1.Object) types.NamespacedName {

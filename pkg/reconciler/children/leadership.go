@@ -3,7 +3,6 @@ package children
 import (
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"knative.dev/pkg/reconciler"
@@ -35,15 +34,16 @@ func (c *core) Promoted(bucket reconciler.Bucket, running bool) {
 	c.queue.Add(task{job: jobResolve})
 
 	for _, namespace := range c.namespaces {
-		w, started := c.watchOf(namespace)
-		if !started {
+		if w, started := c.watchOf(namespace); started {
+			c.queue.Add(task{job: jobSweep, key: types.NamespacedName{Namespace: namespace}})
+		} else {
 			w.subscription = c.source.Subscribe(c.query(c.shapes.watched, namespace, "="), w)
+			w.Wake(w.subscription, source.Change{})
 		}
-		w.Wake(w.subscription, source.Change{})
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for key := range c.cache.children {
+	for key := range c.index.links {
 		c.queue.Add(task{job: jobChild, key: key})
 	}
 }
@@ -92,9 +92,10 @@ func (c *core) reset() {
 	c.mu.Lock()
 	watches := c.watches
 	c.watches = map[string]*watch{}
-	c.cache = newIndex(c.config)
+	c.index = newIndex()
+	c.claims = map[types.NamespacedName]*claims{}
 	c.requests = map[types.NamespacedName]request{}
-	c.strays = map[types.NamespacedName]metav1.Object{}
+	c.strays = map[types.NamespacedName]link{}
 	c.written = map[types.NamespacedName]time.Time{}
 	c.failing = sets.New[task]()
 	c.malformed = map[types.NamespacedName]string{}

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
 )
@@ -38,11 +37,11 @@ func (c *core) parentKey(childNamespace, name string) types.NamespacedName {
 
 // leaderKey returns the key whose leader looks after the child: its parent's,
 // or its own if it has none.
-func (c *core) leaderKey(child metav1.Object) types.NamespacedName {
-	if owner := c.config.parentOf(child); owner != nil {
-		return c.parentKey(child.GetNamespace(), owner.Name)
+func (c *core) leaderKey(child types.NamespacedName, l link) types.NamespacedName {
+	if l.parent != (parentID{}) {
+		return c.parentKey(child.Namespace, l.parent.name)
 	}
-	return keyOf(child)
+	return child
 }
 
 // stateOf says what the object now under a parent's name, or nil, means for the
@@ -65,9 +64,7 @@ func (c *core) cachedParent(child metav1.Object) parentState {
 	if owner == nil {
 		return parentGone
 	}
-	item, _, _ := c.parents.GetByKey(cache.NamespacedNameAsObjectName(c.leaderKey(child)).String())
-	parent, _ := item.(metav1.Object)
-	return c.stateOf(parent, owner.UID)
+	return c.stateOf(c.parent.Cached(c.parentKey(child.GetNamespace(), owner.Name)), owner.UID)
 }
 
 // confirmedParent is cachedParent with a live read behind parentGone, for a
@@ -82,7 +79,7 @@ func (c *core) confirmedParent(ctx context.Context, child metav1.Object) (parent
 		return parentPresent, nil
 	}
 
-	parent, err := c.fetch(ctx, c.config.Parent.GroupKind().WithVersion(""), c.leaderKey(child))
+	parent, err := c.fetch(ctx, c.config.Parent.GroupKind().WithVersion(""), c.parentKey(child.GetNamespace(), owner.Name))
 	if failure.ReasonOf(err) == failure.UnknownKind {
 		// The kind was served when it was resolved, and now no version of it is:
 		// its definition was deleted, and every object with it.

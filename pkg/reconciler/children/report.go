@@ -5,18 +5,20 @@ import (
 	"errors"
 	"fmt"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	events "k8s.io/client-go/tools/record"
 	kubeclient "knative.dev/pkg/client/injection/kube/client"
 	"knative.dev/pkg/controller"
+
+	"github.com/duckwatch/duckwatch/internal/telemetry"
 )
 
 // The reasons of the warning events on a child.
@@ -39,14 +41,14 @@ func newRecorder(ctx context.Context, component string) (events.EventRecorder, e
 	return broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: component}), nil
 }
 
-func (c *core) warn(child metav1.Object, reason, format string, args ...any) {
+func (c *core) warn(child types.NamespacedName, uid types.UID, reason, format string, args ...any) {
 	apiVersion, kind := c.config.Child.ToAPIVersionAndKind()
 	c.recorder.Eventf(&corev1.ObjectReference{
 		APIVersion: apiVersion,
 		Kind:       kind,
-		Namespace:  child.GetNamespace(),
-		Name:       child.GetName(),
-		UID:        child.GetUID(),
+		Namespace:  child.Namespace,
+		Name:       child.Name,
+		UID:        uid,
 	}, corev1.EventTypeWarning, reason, format, args...)
 }
 
@@ -71,13 +73,13 @@ func (c *core) noteMalformed(child metav1.Object, cause error) {
 	// The cause may quote the annotation, which can be of any length.
 	message := fmt.Sprintf("Annotation %s deletes nothing, because %.200s", c.config.Name, cause)
 	c.logger.Warnw("A recorded deletion is malformed", zap.Stringer("key", key), zap.String("detail", message))
-	c.warn(child, reasonMalformed, "%s", message)
+	c.warn(key, child.GetUID(), reasonMalformed, "%s", message)
 }
 
 // measure reports the pending clean-ups until ctx ends. The one label comes from
 // the program, so no tenant can add a series.
 func (c *core) measure(ctx context.Context) error {
-	meter := otel.GetMeterProvider().Meter("github.com/duckwatch/duckwatch/pkg/reconciler/children")
+	meter := telemetry.Provider(ctx).Meter("github.com/duckwatch/duckwatch/pkg/reconciler/children")
 	gauge, err := meter.Int64ObservableGauge("duckwatch.cleanups.pending", metric.WithUnit("{child}"),
 		metric.WithDescription("Children led by this replica with a clean-up that is requested or recorded, and not finished."))
 	if err != nil {
@@ -105,19 +107,16 @@ func (c *core) pending() int64 {
 	}
 	c.mu.Lock()
 	count := int64(len(c.requests))
-	var annotated []metav1.Object
-	for key, e := range c.cache.children {
-		if _, counted := c.requests[key]; counted || e.metadata == nil || e.metadata.GetDeletionTimestamp() != nil {
-			continue
-		}
-		if _, ok := e.metadata.GetAnnotations()[c.config.Name]; ok {
-			annotated = append(annotated, e.metadata)
+	var leaders []types.NamespacedName
+	for key, l := range c.index.links {
+		if _, counted := c.requests[key]; l.doomed && !counted {
+			leaders = append(leaders, c.leaderKey(key, l))
 		}
 	}
 	c.mu.Unlock()
 
-	for _, child := range annotated {
-		if _, err := c.config.recorded(child); err == nil && c.parent.IsLeaderFor(c.leaderKey(child)) {
+	for _, key := range leaders {
+		if c.parent.IsLeaderFor(key) {
 			count++
 		}
 	}

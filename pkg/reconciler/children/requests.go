@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,32 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/duckwatch/duckwatch/internal/intercept"
+	"github.com/duckwatch/duckwatch/internal/failure"
 )
 
 // ErrGone says that [Controller.Keep] came too late: the child no longer
 // exists, or is terminating and no longer has the finalizer.
 var ErrGone = errors.New("the child is gone")
-
-// Claim gives a child that is about to be created the label, the finalizer and
-// parent as its controller, in place of any other. It makes no request.
-func (c *Controller[T]) Claim(parent, child metav1.Object) {
-	config := c.core.config
-	// The map and the slices may be a template's, so none is changed in place.
-	labels := map[string]string{}
-	maps.Copy(labels, child.GetLabels())
-	labels[config.Name] = labelActive
-	child.SetLabels(labels)
-
-	if !config.holds(child) {
-		child.SetFinalizers(append(slices.Clone(child.GetFinalizers()), config.Name))
-	}
-	owner := metav1.NewControllerRef(parent, config.Parent)
-	owners := slices.DeleteFunc(slices.Clone(child.GetOwnerReferences()), func(o metav1.OwnerReference) bool {
-		return o.Controller != nil && *o.Controller || o.UID == owner.UID && o.Kind == owner.Kind && o.Name == owner.Name
-	})
-	child.SetOwnerReferences(append(owners, *owner))
-}
 
 // Release asks for the child's finalizer to be removed.
 //
@@ -125,8 +103,10 @@ type passKey struct{ core *core }
 
 var errNoPass = errors.New("the context is not that of a running reconcile of the controller given to children.New")
 
-// Around hands a pass's requests to the workers once its writes have succeeded.
+// Around settles the parent's claims before a pass, and hands the pass's requests to the
+// workers once its writes have succeeded.
 func (c *core) Around(ctx context.Context, parent types.NamespacedName, next func(context.Context) error) error {
+	c.checkClaims(ctx, parent)
 	p := &pass{parent: parent, requests: map[types.NamespacedName]request{}}
 	// A replica that does not lead writes no status, and reports no error for it.
 	led := c.parent.IsLeaderFor(parent)
@@ -136,7 +116,7 @@ func (c *core) Around(ctx context.Context, parent types.NamespacedName, next fun
 	requests := p.requests
 	p.requests = nil
 	p.mu.Unlock()
-	if len(requests) == 0 || !led || !c.parent.IsLeaderFor(parent) || !intercept.Completed(err) {
+	if len(requests) == 0 || !led || !c.parent.IsLeaderFor(parent) || !failure.Completed(err) {
 		return err
 	}
 
@@ -205,7 +185,8 @@ func (c *core) cancel(ctx context.Context, key types.NamespacedName, req request
 
 	c.mu.Lock()
 	delete(c.requests, key)
-	cached := c.cache.metadata(key)
+	object, _ := c.cached(key) // without it, the server is asked
+	cached := metadataOf(object)
 	_, written := c.written[key]
 	c.mu.Unlock()
 	if cached != nil && !written && req.isFor(cached, c.config.parentOf(cached)) {

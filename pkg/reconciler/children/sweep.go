@@ -48,7 +48,7 @@ func (c *core) sweep(ctx context.Context, namespace string) error {
 			continue
 		}
 		key := types.NamespacedName{Namespace: object.Namespace, Name: object.Name}
-		c.strays[key] = &metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, OwnerReferences: value.Metadata.OwnerReferences}
+		c.strays[key] = c.config.linkOf(&metav1.ObjectMeta{OwnerReferences: value.Metadata.OwnerReferences})
 		c.queue.Add(task{job: jobChild, key: key})
 	}
 	return nil

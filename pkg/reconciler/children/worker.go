@@ -10,12 +10,14 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/duckwatch/duckwatch/internal/shape"
 )
 
 // A task is one item of the queue.
 type task struct {
 	job job
-	key types.NamespacedName // a child, or only the namespace of a sweep
+	key types.NamespacedName // a child, the parent that has claims, or only the namespace of a sweep
 }
 
 type job int
@@ -25,6 +27,7 @@ const (
 	jobResolve job = iota
 	jobChild
 	jobSweep
+	jobClaims
 )
 
 // Step does one piece of queued work and returns its error, or returns false if
@@ -76,9 +79,10 @@ func (c *core) do(ctx context.Context, t task) error {
 		return c.cleanUp(ctx, t.key)
 	case jobSweep:
 		return c.sweep(ctx, t.key.Namespace)
-	default:
-		return nil
+	case jobClaims:
+		c.wakeClaimant(t.key)
 	}
+	return nil
 }
 
 // report logs when a task starts and stops failing, and nothing for a retry or
@@ -94,14 +98,14 @@ func (c *core) report(t task, err error) {
 	} else {
 		c.failing.Delete(t)
 	}
-	child := c.cache.metadata(t.key)
+	child := c.index.links[t.key]
 	c.mu.Unlock()
 
 	switch {
 	case err != nil && !was:
 		c.logger.Warnw("Clean-up failed and will be retried", zap.Stringer("key", t.key), zap.Error(err))
-		if child != nil {
-			c.warn(child, reasonFailed, "Clean-up failed and will be retried: %v", err)
+		if child.known {
+			c.warn(t.key, child.uid, reasonFailed, "Clean-up failed and will be retried: %v", err)
 		}
 	case err == nil && was:
 		c.logger.Infow("Clean-up recovered", zap.Stringer("key", t.key))
@@ -133,12 +137,15 @@ func (c *core) lock(key types.NamespacedName) (unlock func()) {
 
 // A sighting is what is known of a child before the server is asked.
 type sighting struct {
-	entry
+	// watched says that the child is in the index. object is nil if it is not, and also
+	// while the cache has no answer for it.
+	watched   bool
+	object    *shape.Object
 	request   request
 	requested bool
 	stray     bool
-	// lastSeen is the child in the cache or as it left it, or nil.
-	lastSeen metav1.Object
+	// lastSeen is the child's link in the index, or as it left it.
+	lastSeen link
 }
 
 // cleanUp brings one child to the state that decide wants for it.
@@ -148,14 +155,15 @@ func (c *core) cleanUp(ctx context.Context, key types.NamespacedName) error {
 	// The stray mark is taken, so that one set during the work is not cleared
 	// with it. The request is left, for a later pass to add to.
 	c.mu.Lock()
-	s := sighting{entry: c.cache.children[key]}
+	var s sighting
+	s.object, _ = c.cached(key) // without it, the server is asked
 	s.request, s.requested = c.requests[key]
 	s.lastSeen, s.stray = c.strays[key]
 	delete(c.strays, key)
-	c.mu.Unlock()
-	if s.metadata != nil {
-		s.lastSeen = s.metadata
+	if s.watched = c.index.has(key); c.index.links[key].known {
+		s.lastSeen = c.index.links[key]
 	}
+	c.mu.Unlock()
 
 	err := c.converge(ctx, key, s)
 
@@ -170,7 +178,7 @@ func (c *core) cleanUp(ctx context.Context, key types.NamespacedName) error {
 	if c.requests[key] == s.request {
 		delete(c.requests, key)
 	}
-	if _, watched := c.cache.children[key]; !watched {
+	if !c.index.has(key) {
 		delete(c.malformed, key)
 		// The child may still arrive as it was before the write, and Keep must not
 		// take that for the present.
@@ -186,20 +194,20 @@ func (c *core) cleanUp(ctx context.Context, key types.NamespacedName) error {
 // converge uses the cache only to see that there is nothing to do. Whatever it
 // writes is decided on a live read.
 func (c *core) converge(ctx context.Context, key types.NamespacedName, s sighting) error {
-	if s.object == nil && !s.requested && !s.stray {
+	if !s.watched && !s.requested && !s.stray {
 		return nil
 	}
 	leader, known := s.request.parent, s.requested
-	if !known && s.lastSeen != nil {
-		leader, known = c.leaderKey(s.lastSeen), true
+	if !known && s.lastSeen.known {
+		leader, known = c.leaderKey(key, s.lastSeen), true
 	}
 	if known && !c.parent.IsLeaderFor(leader) {
 		return nil
 	}
-	fits := s.object != nil && s.object.Err == nil
-	if fits && !s.stray && (!s.requested || s.request.isFor(s.metadata, c.config.parentOf(s.metadata))) {
-		if p := c.config.decide(s.metadata, s.request, c.cachedParent(s.metadata), time.Now()); !p.writes() {
-			return c.carryOut(ctx, leader, s.metadata, p)
+	cached := metadataOf(s.object)
+	if cached != nil && !s.stray && (!s.requested || s.request.isFor(cached, c.config.parentOf(cached))) {
+		if p := c.config.decide(cached, s.request, c.cachedParent(cached), time.Now()); !p.writes() {
+			return c.carryOut(ctx, leader, cached, p)
 		}
 	}
 
@@ -207,11 +215,11 @@ func (c *core) converge(ctx context.Context, key types.NamespacedName, s sightin
 	if child == nil {
 		return err
 	}
-	if s.object != nil && !fits {
-		c.adoptMisfit(key, s.entry, child)
+	if s.object != nil && cached == nil {
+		c.adoptMisfit(key, s.object, child)
 	}
 	if !known {
-		if leader = c.leaderKey(child); !c.parent.IsLeaderFor(leader) {
+		if leader = c.leaderKey(key, c.config.linkOf(child)); !c.parent.IsLeaderFor(leader) {
 			return nil
 		}
 	}
@@ -225,14 +233,15 @@ func (c *core) converge(ctx context.Context, key types.NamespacedName, s sightin
 
 // adoptMisfit indexes a child that does not fit T by its live metadata. The
 // watch shows no change to that metadata, so the child is polled.
-func (c *core) adoptMisfit(key types.NamespacedName, was entry, live metav1.Object) {
+func (c *core) adoptMisfit(key types.NamespacedName, was *shape.Object, live metav1.Object) {
 	defer c.wakeParents()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.cache.children[key].object == was.object {
-		c.cache.put(key, entry{object: was.object, metadata: live})
-		if was.metadata == nil {
-			c.announce(live)
+	if current, _ := c.cached(key); current == was && c.index.has(key) {
+		known := c.index.links[key].known
+		if c.index.put(key, c.config.linkOf(live)); !known {
+			c.announce(key, c.index.links[key])
+			c.settleClaim(key, live)
 		}
 	}
 	c.queue.AddAfter(task{job: jobChild, key: key}, recheck)

@@ -54,6 +54,16 @@ func (r Reader[T]) GetLive(ctx context.Context, ref tracker.Reference) (*T, erro
 	return tracker.GetLive[T](r.withFactory(ctx), ref)
 }
 
+// GetLiveKReference is GetLive for Knative's KReference.
+func (r Reader[T]) GetLiveKReference(ctx context.Context, ref *duckv1.KReference) (*T, error) {
+	return tracker.GetLive[T](r.withFactory(ctx), ref)
+}
+
+// GetLiveObjectReference is GetLive for a core ObjectReference.
+func (r Reader[T]) GetLiveObjectReference(ctx context.Context, ref *corev1.ObjectReference) (*T, error) {
+	return tracker.GetLive[T](r.withFactory(ctx), ref)
+}
+
 // ListLive asks the server for the objects that a selector matches, and starts
 // no watch.
 func (r Reader[T]) ListLive(ctx context.Context, ref tracker.Reference) ([]*T, error) {

@@ -16,8 +16,11 @@ import (
 	"github.com/duckwatch/duckwatch/examples/knative/apis/deploy/v1alpha1"
 	"github.com/duckwatch/duckwatch/examples/knative/client/clientset/versioned"
 	"github.com/duckwatch/duckwatch/examples/knative/deployer"
+	"github.com/duckwatch/duckwatch/examples/kubebuilder/after"
+	"github.com/duckwatch/duckwatch/examples/kubebuilder/before"
 	"github.com/duckwatch/duckwatch/examples/kubebuilder/follower"
 	"github.com/duckwatch/duckwatch/internal/testenv"
+	"github.com/duckwatch/duckwatch/internal/testenv/proxy"
 )
 
 func deploymentRuns(t *testing.T, namespace, want string) {
@@ -95,9 +98,52 @@ func TestKubebuilderExampleFollowsAKindInstalledLater(t *testing.T) {
 	builds := objects{t, env.Dynamic, testenv.CRD{Group: env.Group(), Kind: "KanikoBuild"}, namespace}
 	ref, err := json.Marshal(builds.ref("app"))
 	must(t, err)
+	createDeployment(t, namespace, map[string]string{follower.Annotation: string(ref)})
+
+	env.InstallCRD(t, builds.crd)
+	builds.create("app", image("app:1"))
+	deploymentRuns(t, namespace, "app:1")
+	builds.patch("app", image("app:2"))
+	deploymentRuns(t, namespace, "app:2")
+}
+
+func TestTheKubebuilderExampleDoesTheSameBeforeAndAfter(t *testing.T) {
+	t.Parallel()
+	for name, wantWide := range map[string]bool{"before": true, "after": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			namespace, through := env.Namespace(t), env.Proxy(t)
+			o := newStock(t, through.Config(env.Config()), confinedTo(namespace))
+			if name == "before" {
+				must(t, (&before.Reconciler{Client: o.GetClient()}).SetupWithManager(o))
+			} else {
+				o = newManaged(t, through.Config(env.Config()), confinedTo(namespace))
+				must(t, (&after.Reconciler{Client: o.GetClient()}).SetupWithManager(o))
+			}
+			o.start()
+			createDeployment(t, namespace, map[string]string{after.Annotation: "password"})
+			for _, value := range []string{"1", "2"} {
+				putSecret(t, namespace, "password", value, nil)
+				secret, err := env.Kube.CoreV1().Secrets(namespace).Get(t.Context(), "password", metav1.GetOptions{})
+				must(t, err)
+				becomes(t, "the pod template's annotation", string(secret.UID)+"/"+secret.ResourceVersion, func() string {
+					d, err := env.Kube.AppsV1().Deployments(namespace).Get(t.Context(), "web", metav1.GetOptions{})
+					must(t, err)
+					return d.Spec.Template.Annotations[after.Annotation]
+				})
+			}
+			if wide := through.Requests(proxy.Resource("secrets"), wideRequests); (len(wide) > 0) != wantWide {
+				t.Errorf("requests for all Secrets: %v", wide)
+			}
+		})
+	}
+}
+
+func createDeployment(t *testing.T, namespace string, annotations map[string]string) {
+	t.Helper()
 	labels := map[string]string{"app": "web"}
-	_, err = env.Kube.AppsV1().Deployments(namespace).Create(t.Context(), &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: "web", Annotations: map[string]string{follower.Annotation: string(ref)}},
+	_, err := env.Kube.AppsV1().Deployments(namespace).Create(t.Context(), &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Name: "web", Annotations: annotations},
 		Spec: appsv1.DeploymentSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Template: corev1.PodTemplateSpec{
@@ -107,10 +153,4 @@ func TestKubebuilderExampleFollowsAKindInstalledLater(t *testing.T) {
 		},
 	}, metav1.CreateOptions{})
 	must(t, err)
-
-	env.InstallCRD(t, builds.crd)
-	builds.create("app", image("app:1"))
-	deploymentRuns(t, namespace, "app:1")
-	builds.patch("app", image("app:2"))
-	deploymentRuns(t, namespace, "app:2")
 }

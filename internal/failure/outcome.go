@@ -1,12 +1,10 @@
-package intercept
+package failure
 
 import (
 	"reflect"
 	"slices"
 
 	"knative.dev/pkg/controller"
-
-	"github.com/duckwatch/duckwatch/internal/failure"
 )
 
 // Knative's predicates match an error that merely wraps one of these, so a leaf
@@ -15,6 +13,10 @@ var (
 	skipKeyType    = reflect.TypeOf(controller.NewSkipKey(""))
 	requeueKeyType = reflect.TypeOf(controller.NewRequeueImmediately())
 )
+
+// AllTracked reports whether err is not nil and each of its leaves is the
+// error of a tracked read.
+func AllTracked(err error) bool { return err != nil && len(untracked(err)) == 0 }
 
 // Failures returns the leaves of a reconcile's error that ask for more than a
 // wake will bring: all but skip keys and the errors of tracked reads.
@@ -31,12 +33,15 @@ func Completed(err error) bool {
 
 // untracked returns the leaves of err that are not errors of tracked reads.
 func untracked(err error) []error {
-	if err == nil || failure.AllTracked(err) {
+	if err == nil {
 		return nil
 	}
 	var branches []error
 	switch e := err.(type) { //nolint:errorlint // this walks the tree itself
-	case *failure.Error:
+	case *Error:
+		if e.tracked {
+			return nil
+		}
 	case interface{ Unwrap() error }:
 		if inner := e.Unwrap(); inner != nil {
 			branches = []error{inner}

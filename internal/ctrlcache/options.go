@@ -1,0 +1,98 @@
+package ctrlcache
+
+import (
+	"cmp"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+)
+
+type options struct {
+	cache.Options
+	byKind map[schema.GroupVersionKind]cache.ByObject
+	opaque bool
+}
+
+func newOptions(opts cache.Options, opaque bool) (options, error) {
+	o := options{Options: opts, byKind: map[schema.GroupVersionKind]cache.ByObject{}, opaque: opaque}
+	for object, by := range opts.ByObject {
+		gvk, err := apiutil.GVKForObject(object, opts.Scheme)
+		if err != nil {
+			return o, fmt.Errorf("looking up the kind of %T in Cache.ByObject: %w", object, err)
+		}
+		o.byKind[gvk] = by
+	}
+	return o, nil
+}
+
+// configs say how a kind is cached in each namespace. That of cache.AllNamespaces is for
+// every namespace that has none of its own. Without it, those are not cached.
+type configs map[string]cache.Config
+
+// configsOf applies the defaults, in the order that cache.Options documents.
+func (o options) configsOf(gvk schema.GroupVersionKind, namespaced bool) configs {
+	by := o.byKind[gvk]
+	ofKind := cache.Config{LabelSelector: by.Label, FieldSelector: by.Field, Transform: by.Transform, UnsafeDisableDeepCopy: by.UnsafeDisableDeepCopy}
+	ofAll := cache.Config{
+		LabelSelector: o.DefaultLabelSelector, FieldSelector: o.DefaultFieldSelector,
+		Transform: o.DefaultTransform, UnsafeDisableDeepCopy: o.DefaultUnsafeDisableDeepCopy,
+	}
+	namespaces := by.Namespaces
+	if namespaces == nil {
+		namespaces = o.DefaultNamespaces
+	}
+	if !namespaced || len(namespaces) == 0 {
+		return configs{cache.AllNamespaces: firstSet(ofKind, ofAll)}
+	}
+	all := configs{}
+	for namespace, own := range namespaces {
+		all[namespace] = firstSet(own, ofKind, o.DefaultNamespaces[namespace], ofAll)
+	}
+	return all
+}
+
+// firstSet takes each field from the first config that sets it.
+func firstSet(all ...cache.Config) (merged cache.Config) {
+	for _, c := range all {
+		if merged.LabelSelector == nil {
+			merged.LabelSelector = c.LabelSelector
+		}
+		if merged.FieldSelector == nil {
+			merged.FieldSelector = c.FieldSelector
+		}
+		if merged.Transform == nil {
+			merged.Transform = c.Transform
+		}
+		merged.UnsafeDisableDeepCopy = cmp.Or(merged.UnsafeDisableDeepCopy, c.UnsafeDisableDeepCopy)
+	}
+	return merged
+}
+
+// in returns the value for a namespace, from a map that is keyed as configs are.
+func in[T any](byNamespace map[string]T, namespace string) (T, bool) {
+	if value, ok := byNamespace[namespace]; ok {
+		return value, true
+	}
+	value, ok := byNamespace[cache.AllNamespaces]
+	return value, ok
+}
+
+func selectsByField(c cache.Config) bool { return c.FieldSelector != nil && !c.FieldSelector.Empty() }
+
+// both returns the selector that matches what a and b do. Either may be nil.
+func both(a, b labels.Selector) labels.Selector {
+	if a == nil {
+		a = labels.Everything()
+	}
+	if b == nil {
+		return a
+	}
+	requirements, possible := b.Requirements()
+	if !possible {
+		return b
+	}
+	return a.DeepCopySelector().Add(requirements...)
+}

@@ -1,0 +1,48 @@
+package source
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// A Pass is one reconcile, as the packages that fit a host framework see it.
+type Pass interface {
+	Observer() types.NamespacedName
+	// Depend puts a query to the tracker's policies, and makes it a dependency. If the
+	// observer does not have it yet, prepare is called first, unless it is nil.
+	Depend(q Query, prepare func(Query)) (Subscription, error)
+}
+
+// ErrNoPass is the error of a tracked read outside a pass, or after its end.
+var ErrNoPass = errors.New("tracked read outside a pass: call reconciler.Attach or ctrlruntime.Attach on the controller, " +
+	"and read with the context of a reconcile that is still running")
+
+// PassKey is the context key of a Pass.
+type PassKey struct{}
+
+// PassOf returns the pass of ctx, which may have ended, or nil.
+func PassOf(ctx context.Context) Pass {
+	p, _ := ctx.Value(PassKey{}).(Pass)
+	return p
+}
+
+// A Checker is a Source that looks for a test's mistakes at the end of each pass.
+type Checker interface{ Check() }
+
+// A Waker is told why an observer is to be woken.
+type Waker func(observer types.NamespacedName, change Change)
+
+type wakerKey struct{}
+
+// WithWaker returns a context whose tracker calls w in place of its wake function.
+func WithWaker(ctx context.Context, w Waker) context.Context {
+	return context.WithValue(ctx, wakerKey{}, w)
+}
+
+// WakerOf returns the Waker of ctx, or nil.
+func WakerOf(ctx context.Context) Waker {
+	w, _ := ctx.Value(wakerKey{}).(Waker)
+	return w
+}

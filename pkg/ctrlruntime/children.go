@@ -1,0 +1,64 @@
+package ctrlruntime
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"knative.dev/pkg/controller"
+	"knative.dev/pkg/injection/clients/dynamicclient"
+
+	"github.com/duckwatch/duckwatch/internal/intercept"
+	"github.com/duckwatch/duckwatch/pkg/reconciler/children"
+)
+
+// Children is children.New for the controller of an Adapter. Call it before the manager
+// starts, and use the result in Reconcile. If config or opts are wrong, the manager's
+// Start fails and says why.
+//
+// With a manager from [NewManager], children are looked for in the namespaces that its
+// cache options give their kind, unless children.WithNamespaces names others.
+func Children[T any, P interface {
+	*T
+	metav1.Object
+}](a *Adapter, config children.Config, opts ...children.Option) *children.Controller[T] {
+	result := new(children.Controller[T])
+	a.children = append(a.children, func(ctx context.Context) error {
+		made, err := children.New[T, P](ctx, nil, nil, config, opts...)
+		if err == nil {
+			*result = *made
+		}
+		return err
+	})
+	return result
+}
+
+// startChildren makes the child controllers. They begin their work with the first pass,
+// or when the manager leads: a controller may start its sources before that, to warm up.
+func (h *host) startChildren(a *Adapter) error {
+	h.promote = h.promoteOnce()
+	if len(a.children) == 0 {
+		return nil
+	}
+	writer, err := dynamic.NewForConfigAndClient(a.mgr.GetConfig(), a.mgr.GetHTTPClient())
+	if err != nil {
+		return fmt.Errorf("making the client for children: %w", err)
+	}
+	ctx := context.WithValue(intercept.WithHost(h.ctx, h), dynamicclient.Key{}, dynamic.Interface(writer))
+	// The newer recorder would need rights on events.k8s.io, which children do not elsewhere.
+	ctx = controller.WithEventRecorder(ctx, a.mgr.GetEventRecorderFor("duckwatch")) //nolint:staticcheck // see above
+	for _, start := range a.children {
+		if err := start(ctx); err != nil {
+			return err
+		}
+	}
+	go func() {
+		select {
+		case <-a.mgr.Elected():
+			h.promote()
+		case <-h.ctx.Done():
+		}
+	}()
+	return nil
+}

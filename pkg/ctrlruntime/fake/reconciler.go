@@ -1,0 +1,56 @@
+package fake
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/memory"
+	"github.com/duckwatch/duckwatch/internal/source"
+	duckfake "github.com/duckwatch/duckwatch/pkg/duck/fake"
+	"github.com/duckwatch/duckwatch/pkg/tracker"
+)
+
+// A Reconciler runs each Reconcile of another as a pass. Its Cluster says what was
+// tracked, and makes reads fail.
+type Reconciler struct {
+	*duckfake.Cluster
+	tracker    *tracker.Tracker
+	reconciler reconcile.Reconciler
+}
+
+// Attach is ctrlruntime.Attach with a client in place of a manager. Tracked and live reads
+// get the client's objects, and the errors of its interceptors.
+//
+// A reference that names a version is taken to be to a kind that is served. One that names
+// only a group needs the kind to be in the client's scheme, or to have an object.
+func Attach(c client.Client, r reconcile.Reconciler, options ...tracker.Option) *Reconciler {
+	ctx, cluster := duckfake.With(context.Background())
+	handle, _ := source.From(ctx) // it was just put there
+	handle.Source().(*memory.Source).ReadFrom(reader{c})
+	return &Reconciler{Cluster: cluster, tracker: tracker.New(ctx, func(types.NamespacedName) {}, options...), reconciler: r}
+}
+
+// Reconcile runs one pass. As in production, it returns no error for a pass that ends on
+// the errors of tracked reads alone.
+func (r *Reconciler) Reconcile(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
+	r.Sync()
+	err = r.tracker.Observe(ctx, req.NamespacedName, func(ctx context.Context) (err error) {
+		result, err = r.reconciler.Reconcile(ctx, req)
+		return err
+	})
+	if failure.AllTracked(err) {
+		err = nil
+	}
+	return result, err
+}
+
+// Woken returns the objects that would have been enqueued since the last call, because
+// something changed that a tracked read of theirs had returned.
+func (r *Reconciler) Woken() []types.NamespacedName {
+	r.Sync()
+	return r.Cluster.Woken()
+}

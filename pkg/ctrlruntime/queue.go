@@ -1,0 +1,135 @@
+package ctrlruntime
+
+import (
+	"reflect"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/duckwatch/duckwatch/internal/source"
+)
+
+type workQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+
+const (
+	// deletionPriority is that of an object with a deletion timestamp.
+	deletionPriority = -handler.LowPriority
+	// never is a delay that does not end.
+	never = 100 * 365 * 24 * time.Hour
+)
+
+// A queue gives wakes and deletions their priorities in a controller's work queue.
+type queue struct {
+	work workQueue
+	// ranked is work, if that has priorities.
+	ranked priorityqueue.PriorityQueue[reconcile.Request]
+
+	mu sync.Mutex
+	// states holds the informer's objects, and those that are to be discarded.
+	states map[types.NamespacedName]state
+}
+
+type state struct {
+	// initial says that the object came with the informer's initial list, and has the
+	// same spec still.
+	initial, terminating bool
+	// ran says that it has had a pass, and raised that the work queue holds it for its
+	// priority alone.
+	ran, raised bool
+	// discard says that it has gone, and was enqueued only to get it out of the work queue.
+	discard bool
+}
+
+func newQueue(work workQueue) *queue {
+	q := &queue{work: work, states: map[types.NamespacedName]state{}}
+	// A controller wraps any other queue in the same interface, and ignores the priority.
+	if ranked, ok := work.(priorityqueue.PriorityQueue[reconcile.Request]); ok &&
+		reflect.Indirect(reflect.ValueOf(work)).Type().PkgPath() == reflect.TypeFor[priorityqueue.AddOpts]().PkgPath() {
+		q.ranked = ranked
+	}
+	return q
+}
+
+// wake enqueues an observer. After a start, each one is woken when its references have
+// been read. That is the rest of its first reconcile, and has the same low priority.
+func (q *queue) wake(key types.NamespacedName, change source.Change) {
+	if q.ranked == nil {
+		q.work.Add(reconcile.Request{NamespacedName: key})
+		return
+	}
+	q.mu.Lock()
+	s, known := q.states[key]
+	if s.initial && (change.Old != nil || change.New != nil || change.CaughtUp) && known {
+		s.initial = false
+		q.states[key] = s
+	}
+	q.mu.Unlock()
+
+	priority := 0
+	switch {
+	case s.terminating:
+		priority = deletionPriority
+	case s.initial:
+		priority = handler.LowPriority
+	}
+	q.ranked.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, reconcile.Request{NamespacedName: key})
+}
+
+// changed takes an object of the informer, and its previous version unless it is new.
+func (q *queue) changed(old, current client.Object, inInitialList bool) {
+	if q.ranked == nil {
+		return
+	}
+	key := client.ObjectKeyFromObject(current)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s := q.states[key]
+	if old == nil {
+		s = state{initial: inInitialList}
+	} else if current.GetGeneration() != old.GetGeneration() || current.GetGeneration() == 0 && current.GetResourceVersion() != old.GetResourceVersion() {
+		s.initial = false
+	}
+	wasTerminating := s.terminating
+	if s.terminating = current.GetDeletionTimestamp() != nil; s.terminating && !wasTerminating {
+		// Whether the object is to be reconciled is for the controller's predicates to say.
+		// The work queue keeps an item's earliest time and highest priority, so this only
+		// raises what they let in, before or after.
+		s.raised = true
+		q.ranked.AddWithOpts(priorityqueue.AddOpts{After: never, Priority: new(deletionPriority)}, reconcile.Request{NamespacedName: key})
+	}
+	q.states[key] = s
+}
+
+// removed forgets an object that has left the informer.
+func (q *queue) removed(key types.NamespacedName) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s := q.states[key]
+	delete(q.states, key)
+	if s.raised {
+		if !s.ran {
+			q.states[key] = state{discard: true}
+		}
+		q.work.Add(reconcile.Request{NamespacedName: key}) // an item leaves in no other way
+	}
+}
+
+// taken is called as a reconcile begins, and reports whether nobody asked for it.
+func (q *queue) taken(key types.NamespacedName) (discard bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s, known := q.states[key]
+	if s.discard {
+		delete(q.states, key)
+	} else if known {
+		s.ran, s.raised = true, false
+		q.states[key] = s
+	}
+	return s.discard
+}

@@ -25,6 +25,9 @@ func (c *Cache) hold(r heldRead) bool {
 	if len(c.behind)+len(c.unseen) == 0 || r.subscription.shape() == shape.Metadata || !c.outdated(r) {
 		return false
 	}
+	if r.subscription.common.Value().query.Waits {
+		return true
+	}
 	if c.held == nil {
 		c.held = map[heldRead]struct{}{}
 	}

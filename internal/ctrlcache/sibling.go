@@ -56,8 +56,11 @@ func (k *kind) catchUp(l *layout, i *informer, ours []*shape.Object, theirs []me
 		delete(versions, key)
 	}
 	// The informer has lost these, or has yet to get them.
-	for key := range versions {
-		tell(writes.Unknown, shape.Object{Namespace: key.Namespace, Name: key.Name})
+	for key, version := range versions {
+		// A transform may have taken away the labels that it is selected by.
+		if held := i.cached(key); len(held) == 0 || held[0].GetResourceVersion() != version {
+			tell(writes.Unknown, shape.Object{Namespace: key.Namespace, Name: key.Name})
+		}
 	}
 	return differs
 }

@@ -134,10 +134,10 @@ func (r *registration) wrote(w writes.Write) {
 			context.AfterFunc(e.ctx, func() { _ = r.informer.RemoveEventHandler(handle) })
 		}
 	})
-	go func() {
+	w.Settle(func() {
 		r.progress.Await(e.ctx, unseen.Key, expected)
 		seen()
-	}()
+	})
 }
 
 // withSupplies runs edit while no supply can be added, and then calls each for those

@@ -76,7 +76,7 @@ func (e *Engine) Wrote(w writes.Write) {
 		}
 	}
 	if len(unsure) > 0 {
-		go e.confirm(unseen, unsure)
+		w.Settle(func() { e.confirm(unseen, unsure) })
 	}
 }
 

@@ -28,6 +28,7 @@ const (
 	onlyMetadata answer = "only metadata"
 	lost         answer = "lost"
 	lostNameless answer = "lost, of a generated name"
+	failed       answer = "500"
 	otherServer  answer = "from another address"
 )
 
@@ -62,12 +63,18 @@ func (r *rig) own(key types.NamespacedName, how answer, change func()) (hear fun
 	resource := r.kind.Resource
 	return func() {
 		url := "http://" + host + "/apis/example.com/v1/namespaces/" + key.Namespace + "/" + resource + name
+		ctx, timeOut := context.WithCancel(r.ctx)
+		defer timeOut()
 		resp, err := duck.ObserveWrites(transportFunc(func(*http.Request) (*response, error) {
-			if how == lost || how == lostNameless {
-				return nil, io.ErrUnexpectedEOF
+			switch how {
+			case lost, lostNameless:
+				timeOut()
+				return nil, ctx.Err()
+			case failed:
+				return respond(http.StatusInternalServerError, strings.NewReader(""))
 			}
 			return respond(http.StatusOK, strings.NewReader(body))
-		})).RoundTrip(must(http.NewRequestWithContext(r.ctx, method, url, nil)))
+		})).RoundTrip(must(http.NewRequestWithContext(ctx, method, url, nil)))
 		if err == nil {
 			_ = resp.Body.Close()
 		}
@@ -255,5 +262,17 @@ func TestAWriteInDoubtIsSettledAfterAnOutage(t *testing.T) {
 		r.server.with(func() { r.server.down = nil })
 		elapse(time.Minute)
 		expect(t, "afterwards", r.get(key), "2")
+	})
+}
+
+// A retry that found its read pending would be woken, and so never back off.
+func TestAWriteThatFailsIsSettledBeforeItsCallerHears(t *testing.T) {
+	simulate(t, func(t *testing.T, r *rig) {
+		key := keyOf(0, 0)
+		r.get(key)
+		elapse(time.Second)
+		r.lagWatches(time.Second)
+		r.own(key, failed, func() {})()
+		expect(t, "the read", r.get(key), "NotFound")
 	})
 }

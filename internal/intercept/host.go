@@ -16,14 +16,16 @@ import (
 type Host interface {
 	// Add runs a hook inside those that are there.
 	Add(Hook)
-	Enqueue(types.NamespacedName)
+	// Enqueue asks for a reconcile. changed is false if only a watch's state is new.
+	Enqueue(key types.NamespacedName, changed bool)
 	IsLeaderFor(types.NamespacedName) bool
 	// Cached returns one of the reconciled objects, or nil.
 	Cached(types.NamespacedName) metav1.Object
 	// Follow has a handler hear of the reconciled objects until ctx ends.
 	Follow(context.Context, cache.ResourceEventHandler) error
-	// Namespaces returns those that the program is confined to for a kind, or nil.
-	Namespaces(schema.GroupVersionKind) []string
+	// Namespaces returns those that the program is confined to for a kind, or nil. Unless
+	// firm is set, they are only where its reconciled objects are expected to be.
+	Namespaces(schema.GroupVersionKind) (namespaces []string, firm bool)
 }
 
 type hostKey struct{}
@@ -51,11 +53,11 @@ func (h knativeHost) Follow(ctx context.Context, handler cache.ResourceEventHand
 	return Follow(ctx, h.informer, handler)
 }
 
-func (h knativeHost) Namespaces(schema.GroupVersionKind) []string {
+func (h knativeHost) Namespaces(schema.GroupVersionKind) (namespaces []string, firm bool) {
 	if h.namespace == "" {
-		return nil
+		return nil, true
 	}
-	return []string{h.namespace}
+	return []string{h.namespace}, false
 }
 
 // Handlers is the part of an informer that Follow needs.

@@ -71,8 +71,8 @@ func (w *Wrapper) AddOutermost(h Hook, enqueue func(types.NamespacedName)) {
 	w.enqueue = enqueue
 }
 
-// Enqueue asks for a reconcile.
-func (w *Wrapper) Enqueue(key types.NamespacedName) { w.enqueue(key) }
+// Enqueue asks for a reconcile. Knative's queue has no priorities.
+func (w *Wrapper) Enqueue(key types.NamespacedName, _ bool) { w.enqueue(key) }
 
 // IsLeaderFor reports whether this replica leads the key.
 func (w *Wrapper) IsLeaderFor(key types.NamespacedName) bool { return w.buckets.IsLeaderFor(key) }

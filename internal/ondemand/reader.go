@@ -118,6 +118,7 @@ func (r *Reader) readInPass(ctx context.Context, pass source.Pass, scope kinds.S
 	subscribe := func(q source.Query) *waiter {
 		if own == nil {
 			own = &waiter{observer: pass.Observer()}
+			q.Waits = false
 			own.subscription = r.config.Source.Subscribe(q, own)
 		}
 		return own
@@ -127,7 +128,9 @@ func (r *Reader) readInPass(ctx context.Context, pass source.Pass, scope kinds.S
 			own.subscription.Cancel()
 		}
 	}()
-	subscription, err := pass.Depend(r.query(scope), func(q source.Query) {
+	q := r.query(scope)
+	q.Waits = true
+	subscription, err := pass.Depend(q, func(q source.Query) {
 		_ = r.await(ctx, subscribe(q), source.Subscription.Err) // the read below meets the same error
 	})
 	if err != nil {

@@ -38,6 +38,9 @@ type Query struct {
 
 	// From, if set, serves the query in place of the tracker's own Source.
 	From Origin
+	// Waits says that a read which is pending for a write of this process is owed no wake,
+	// because its reader waits for the answer by other means.
+	Waits bool
 	// Fields is the text of a field selector. Only an informer's Origin takes one.
 	Fields string
 }

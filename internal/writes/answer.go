@@ -3,6 +3,7 @@ package writes
 import (
 	"bytes"
 	"net/http"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -46,6 +47,11 @@ func (d document) kind() schema.GroupVersionKind {
 
 var statusKind = schema.GroupVersionKind{Version: "v1", Kind: "Status"}
 
+// maxAskedByName is how many objects of a deleted collection are asked about one by one.
+const maxAskedByName = 8
+
+func notTerminating(item metav1.PartialObjectMetadata) bool { return item.DeletionTimestamp == nil }
+
 // answered returns what a request that succeeded has done.
 func (r request) answered(body []byte, contentType string) []Write {
 	answer, w := open(body), r.unknown()
@@ -60,7 +66,7 @@ func (r request) answered(body []byte, contentType string) []Write {
 		w.Outcome, w.Object.UID = Deleted, string(status.Details.UID)
 	case r.Method == http.MethodDelete && r.name == "":
 		var list metav1.PartialObjectMetadataList
-		if answer.decode(&list) != nil {
+		if answer.decode(&list) != nil || len(list.Items) > maxAskedByName && slices.ContainsFunc(list.Items, notTerminating) {
 			return r.lost()
 		}
 		all := make([]Write, len(list.Items))

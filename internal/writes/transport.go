@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
+	"time"
 )
 
 // Observe returns a transport that tells of each write. sinkOf takes the request's
@@ -31,11 +33,32 @@ func (t *transport) RoundTrip(h *http.Request) (*http.Response, error) {
 	}
 	// Whatever begins to follow the resource after this check begins after the write.
 	if sink := t.sinkOf(h.Context()); sink != nil && sink.Follows(r.resource.GroupResource()) {
+		var settling sync.WaitGroup
 		for _, w := range r.outcome(resp, err) {
+			w.settling = &settling
 			sink.Wrote(w)
+		}
+		if err != nil || resp.StatusCode >= http.StatusInternalServerError {
+			awaitSettled(h.Context(), &settling)
 		}
 	}
 	return resp, err
+}
+
+// maxSettling bounds how long the error of a write is kept from its caller.
+const maxSettling = time.Second
+
+// awaitSettled lets the server be asked about a failed write before its caller retries.
+// The retry's reads would otherwise be pending, and the wake that follows would take the
+// place of its backoff.
+func awaitSettled(ctx context.Context, settling *sync.WaitGroup) {
+	ctx, cancel := context.WithTimeout(ctx, maxSettling)
+	defer cancel()
+	go func() {
+		settling.Wait()
+		cancel()
+	}()
+	<-ctx.Done()
 }
 
 // outcome reads the response's body, and leaves a copy of it for the caller.

@@ -4,6 +4,8 @@
 package writes
 
 import (
+	"sync"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -45,6 +47,18 @@ type Write struct {
 	// Body is the whole object as the server sent it, or nil.
 	Body        []byte
 	ContentType string
+
+	// settling counts the work that the writer is to wait for, unless it is nil.
+	settling *sync.WaitGroup
+}
+
+// Settle runs in the background what will end the doubt about the write.
+func (w Write) Settle(work func()) {
+	if w.settling != nil {
+		w.settling.Go(work)
+	} else {
+		go work()
+	}
 }
 
 // Key returns the object's namespace and name.

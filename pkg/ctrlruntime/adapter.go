@@ -43,8 +43,9 @@ var (
 //
 // object is of the kind that r reconciles, as given to the builder's For. When one is
 // deleted its references are released, whatever predicates the controller has. For that
-// the Adapter shares the informer of For if the manager is from NewManager, and otherwise
-// uses one of metadata.
+// the Adapter shares the informer of For if the manager is from NewManager. With another
+// manager it uses one of metadata, or that of object if the cache has options by object:
+// give a metav1.PartialObjectMetadata then, if For has builder.OnlyMetadata.
 //
 // If the controller has a priority queue, as it does by default, objects that are being
 // deleted go first, and the wakes that follow a start stay behind new work.

@@ -2,6 +2,8 @@ package ctrlruntime
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -68,7 +70,7 @@ func startHost(ctx context.Context, a *Adapter, work workQueue) (*host, error) {
 	if err := h.startChildren(a); err != nil {
 		return nil, err
 	}
-	go h.follow(gvk)
+	go h.follow(a.object, gvk)
 	return h, nil
 }
 
@@ -76,19 +78,30 @@ func startHost(ctx context.Context, a *Adapter, work workQueue) (*host, error) {
 // of the reconciled kind. They start at the same time as the Adapter.
 const informerPatience = 2 * time.Second
 
-// follow must not start an informer of whole objects that For does not want.
-func (h *host) follow(gvk schema.GroupVersionKind) {
-	defer close(h.synced)
-	var example client.Object
+// informerFor returns an object whose informer is to be followed. It must not be one of
+// whole objects that For does not want.
+func (h *host) informerFor(given client.Object, gvk schema.GroupVersionKind) client.Object {
 	if h.managed != nil {
 		ctx, cancel := context.WithTimeout(h.ctx, informerPatience)
 		defer cancel()
-		example = h.managed.AwaitInformer(ctx, h.kind)
+		if shared := h.managed.AwaitInformer(ctx, h.kind); shared != nil {
+			return shared
+		}
+		return given
 	}
-	if example == nil {
-		example = &metav1.PartialObjectMetadata{}
-		example.GetObjectKind().SetGroupVersionKind(gvk)
+	// No other cache says which informers it has, and one of metadata suits every For. But
+	// a cache that has options by object may have a transform that takes only the Go type.
+	if !slices.Contains([]string{"*cache.informerCache", "*cache.multiNamespaceCache"}, fmt.Sprintf("%T", h.cache)) {
+		return given
 	}
+	partial := &metav1.PartialObjectMetadata{}
+	partial.SetGroupVersionKind(gvk)
+	return partial
+}
+
+func (h *host) follow(given client.Object, gvk schema.GroupVersionKind) {
+	defer close(h.synced)
+	example := h.informerFor(given, gvk)
 	h.example.Store(&example)
 
 	objects := ctrlsource.Kind(h.cache, example, handler.Funcs{CreateFunc: h.created, UpdateFunc: h.updated, DeleteFunc: h.deleted})
@@ -105,7 +118,7 @@ func (h *host) created(_ context.Context, e event.CreateEvent, _ workQueue) {
 	h.queue.changed(nil, e.Object, e.IsInInitialList)
 	key := client.ObjectKeyFromObject(e.Object)
 	if _, dropped := h.released.Get(key); dropped {
-		h.Enqueue(key)
+		h.Enqueue(key, true)
 	}
 }
 
@@ -129,7 +142,7 @@ func (h *host) deleted(_ context.Context, e event.DeleteEvent, _ workQueue) {
 	switch {
 	case !hadReferences:
 	case h.Cached(key) != nil:
-		h.Enqueue(key)
+		h.Enqueue(key, true)
 	case h.managed == nil:
 		h.released.Set(key, nil, informerSkew)
 	}
@@ -148,8 +161,15 @@ func (h *host) run(ctx context.Context, key types.NamespacedName, reconcile func
 	return h.tracker.Observe(ctx, key, reconcile)
 }
 
-func (h *host) Add(hook intercept.Hook)          { h.hooks = append(h.hooks, hook) }
-func (h *host) Enqueue(key types.NamespacedName) { h.queue.wake(key, source.Change{}) }
+func (h *host) Add(hook intercept.Hook) { h.hooks = append(h.hooks, hook) }
+
+func (h *host) Enqueue(key types.NamespacedName, changed bool) {
+	change := source.Change{Type: source.Synced}
+	if changed {
+		change.Type = source.Updated
+	}
+	h.queue.wake(key, change)
+}
 
 // IsLeaderFor is true, since a manager that loses its election exits.
 func (h *host) IsLeaderFor(types.NamespacedName) bool { return h.ctx.Err() == nil }
@@ -171,11 +191,11 @@ func (h *host) Follow(_ context.Context, handler toolscache.ResourceEventHandler
 	return nil
 }
 
-func (h *host) Namespaces(gvk schema.GroupVersionKind) []string {
+func (h *host) Namespaces(gvk schema.GroupVersionKind) (namespaces []string, firm bool) {
 	if h.managed == nil {
-		return nil
+		return nil, true
 	}
-	return h.managed.Namespaces(gvk)
+	return h.managed.Namespaces(gvk), true
 }
 
 // promoteOnce returns what starts the hooks' work, the first time that it is called.

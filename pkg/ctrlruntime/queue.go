@@ -31,23 +31,38 @@ type queue struct {
 	ranked priorityqueue.PriorityQueue[reconcile.Request]
 
 	mu sync.Mutex
-	// states holds the informer's objects, and those that are to be discarded.
+	// states holds the informer's objects.
 	states map[types.NamespacedName]state
+	// leftovers holds the objects that were raised, and went before they had another pass.
+	leftovers map[types.NamespacedName]leftover
+	sweeping  bool
 }
 
 type state struct {
 	// initial says that the object came with the informer's initial list, and has the
 	// same spec still.
 	initial, terminating bool
-	// ran says that it has had a pass, and raised that the work queue holds it for its
-	// priority alone.
-	ran, raised bool
-	// discard says that it has gone, and was enqueued only to get it out of the work queue.
-	discard bool
+	// raised says that the work queue may hold it for its priority alone.
+	raised bool
 }
 
+// A leftover is an item that the work queue would keep for ever, unless the controller has
+// enqueued it too. An item leaves only by being reconciled, which a predicate may forbid.
+type leftover int
+
+const (
+	// mayBeReady may have been enqueued by the controller.
+	mayBeReady leftover = iota
+	// notReady was still there when the work queue had nothing ready.
+	notReady
+	// discarded has been enqueued only to get rid of it.
+	discarded
+)
+
+const sweepInterval = 10 * time.Second
+
 func newQueue(work workQueue) *queue {
-	q := &queue{work: work, states: map[types.NamespacedName]state{}}
+	q := &queue{work: work, states: map[types.NamespacedName]state{}, leftovers: map[types.NamespacedName]leftover{}}
 	// A controller wraps any other queue in the same interface, and ignores the priority.
 	if ranked, ok := work.(priorityqueue.PriorityQueue[reconcile.Request]); ok &&
 		reflect.Indirect(reflect.ValueOf(work)).Type().PkgPath() == reflect.TypeFor[priorityqueue.AddOpts]().PkgPath() {
@@ -64,8 +79,8 @@ func (q *queue) wake(key types.NamespacedName, change source.Change) {
 		return
 	}
 	q.mu.Lock()
-	s, known := q.states[key]
-	if s.initial && (change.Old != nil || change.New != nil || change.CaughtUp) && known {
+	s := q.states[key]
+	if s.initial && (change.Old != nil || change.New != nil || change.CaughtUp || change.Type == source.Updated) {
 		s.initial = false
 		q.states[key] = s
 	}
@@ -91,7 +106,9 @@ func (q *queue) changed(old, current client.Object, inInitialList bool) {
 	defer q.mu.Unlock()
 	s := q.states[key]
 	if old == nil {
-		s = state{initial: inInitialList}
+		_, raised := q.leftovers[key]
+		delete(q.leftovers, key)
+		s = state{initial: inInitialList, raised: raised}
 	} else if current.GetGeneration() != old.GetGeneration() || current.GetGeneration() == 0 && current.GetResourceVersion() != old.GetResourceVersion() {
 		s.initial = false
 	}
@@ -110,13 +127,37 @@ func (q *queue) changed(old, current client.Object, inInitialList bool) {
 func (q *queue) removed(key types.NamespacedName) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	s := q.states[key]
+	if q.states[key].raised {
+		q.leftovers[key] = mayBeReady
+		q.sweepLater()
+	}
 	delete(q.states, key)
-	if s.raised {
-		if !s.ran {
-			q.states[key] = state{discard: true}
+}
+
+func (q *queue) sweepLater() {
+	if !q.sweeping && !q.work.ShuttingDown() {
+		q.sweeping = true
+		time.AfterFunc(sweepInterval, q.sweep)
+	}
+}
+
+// sweep takes two rounds over a leftover, since a worker may just have taken it.
+func (q *queue) sweep() {
+	idle := q.work.Len() == 0
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.sweeping = false
+	for key, l := range q.leftovers {
+		switch {
+		case l == notReady:
+			q.leftovers[key] = discarded
+			q.work.Add(reconcile.Request{NamespacedName: key})
+		case l == mayBeReady && idle:
+			q.leftovers[key] = notReady
+			fallthrough
+		case l == mayBeReady:
+			q.sweepLater()
 		}
-		q.work.Add(reconcile.Request{NamespacedName: key}) // an item leaves in no other way
 	}
 }
 
@@ -124,12 +165,10 @@ func (q *queue) removed(key types.NamespacedName) {
 func (q *queue) taken(key types.NamespacedName) (discard bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	s, known := q.states[key]
-	if s.discard {
-		delete(q.states, key)
-	} else if known {
-		s.ran, s.raised = true, false
+	if s := q.states[key]; s.raised {
+		s.raised = false
 		q.states[key] = s
 	}
-	return s.discard
+	defer delete(q.leftovers, key)
+	return q.leftovers[key] == discarded
 }

@@ -266,3 +266,13 @@ func TestABadRequestIsToldWhy(t *testing.T) {
 		}
 	}
 }
+
+func TestATrackerThatHasNotStartedIsLeftOut(t *testing.T) {
+	handler := NewHandler(nil, map[string]*tracker.Tracker{"later": nil})
+	for query, want := range map[string]int{"/": http.StatusOK, "/?observer=shop/web": http.StatusNotFound} {
+		recorder := httptest.NewRecorder()
+		if handler.ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, query, nil)); recorder.Code != want {
+			t.Errorf("%s: got %d, want %d", query, recorder.Code, want)
+		}
+	}
+}

@@ -118,7 +118,8 @@ func TestEveryDestinationResolvesAsWithKnativesResolver(t *testing.T) {
 		// With two faults at once, Knative reports the referent's and we the
 		// destination's, which saves a watch.
 		twoFaults := dest.Ref != nil && dest.URI != nil && dest.URI.Scheme != ""
-		if (err == nil) != (wantErr == nil) || !twoFaults && apierrors.IsNotFound(err) != apierrors.IsNotFound(wantErr) {
+		if (err == nil) != (wantErr == nil) || err != nil && !twoFaults &&
+			(err.Error() != wantErr.Error() || apierrors.ReasonForError(err) != apierrors.ReasonForError(wantErr)) {
 			t.Fatalf("%s: got error %v, Knative's is %v", text, err, wantErr)
 		}
 		if diff := cmp.Diff(want, got); diff != "" {

@@ -30,6 +30,7 @@ const (
 	perEvent     metric = "event"
 	perUpdate    metric = "cached event"
 	perTrack     metric = "re-track"
+	perGet       metric = "a repeated Get"
 	perForget    metric = "forget"
 	perRef       metric = "each"
 	perWoken     metric = "each, woken"

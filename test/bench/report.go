@@ -18,6 +18,8 @@ type comparison struct {
 
 const packedSecrets, spreadSecrets = "25 small Secrets beside 400 of 200 KB", "One Secret in each of 300 namespaces"
 
+const unchangedOperator = "An unchanged operator reads those through its manager"
+
 func comparisons(s size) []comparison {
 	var all []comparison
 	type goal struct {
@@ -32,6 +34,7 @@ func comparisons(s size) []comparison {
 	n := count(int(s))
 	add(packedSecrets, "secrets-packed", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
 	add(spreadSecrets, "secrets-spread", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
+	add(unchangedOperator, "operator", ours, defaultCache, goal{kept, 50}, goal{perGet, 1 / 1.2})
 	add("Read 10 pods by name as a duck type", "names", ours, knative, goal{elapsed, 100}, goal{kept, 100})
 	add("Track "+n+" pods, metadata only", "track", ours, metadatas, goal{kept, 4}, goal{peak, 3}, goal{cpu, 1})
 	add("List "+n+" custom objects as a small struct", "list", oursSmall, knative, goal{cpu, 8}, goal{peak, 25}, goal{kept, 3})
@@ -134,6 +137,7 @@ func titles(s size) [][2]string {
 	return [][2]string{
 		{"secrets-packed", packedSecrets},
 		{"secrets-spread", spreadSecrets},
+		{"operator", unchangedOperator},
 		{"secrets-tenfold", "25 small Secrets beside 4,000 of 200 KB"},
 		{"names", "10 pods by name"},
 		{"list", "List " + n + " custom objects"},
@@ -197,7 +201,7 @@ func readTable(r results, s size) string {
 	g := grid{metrics: []metric{elapsed, cpu, kept, peak, resident, serverCPU, received}}
 	for _, title := range titles(s) {
 		if _, metered := r.figure(title[0], ours, elapsed); metered {
-			g.add(r, title[0], title[1], oursSmall, ours, tuned, defaultCache, knative, dynamics, metadatas)
+			g.add(r, title[0], title[1], oursSmall, ours, tuned, uncached, defaultCache, knative, dynamics, metadatas)
 		}
 	}
 	return g.table("Work")

@@ -87,6 +87,7 @@ func secretWorks(s size) []work {
 		secretWork("secrets-packed", credentials, releases),
 		churnWork(credentials, releases, s.of(400)),
 		secretWork("secrets-spread", tenants, neighbours),
+		operatorWork(tenants, neighbours),
 		tenfold,
 	}
 }

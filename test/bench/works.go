@@ -45,6 +45,7 @@ const (
 	oursWhole    = "duckwatch, whole Pod"
 	tuned        = "tuned controller-runtime"
 	defaultCache = "default controller-runtime"
+	uncached     = "controller-runtime with DisableFor"
 	perName      = "an informer for each name"
 	oneInformer  = "one informer"
 	scaleGroup   = "scale"

@@ -26,7 +26,7 @@ type Reconciler struct {
 // get the client's objects, and the errors of its interceptors.
 //
 // A reference that names a version is taken to be to a kind that is served. One that names
-// only a group needs the kind to be in the client's scheme, or to have an object.
+// only a group needs the kind to be in the client's scheme.
 func Attach(c client.Client, r reconcile.Reconciler, options ...tracker.Option) *Reconciler {
 	ctx, cluster := duckfake.With(context.Background())
 	handle, _ := source.From(ctx) // it was just put there

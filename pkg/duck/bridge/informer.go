@@ -39,7 +39,9 @@ type informer struct {
 type task struct {
 	lease source.Subscription
 	key   types.NamespacedName
-	ended bool
+	// removed is the object that has left the lease, if that is the cause.
+	removed *shape.Object
+	ended   bool
 }
 
 // published is an object that the informer holds.
@@ -80,6 +82,9 @@ func (i *informer) Wake(lease source.Subscription, change source.Change) {
 	if o := cmp.Or(change.New, change.Old); o != nil {
 		t.key = keyOf(o)
 	}
+	if change.Type == source.Removed {
+		t.removed = change.Old
+	}
 	i.work.Add(t)
 }
 
@@ -101,6 +106,10 @@ func (i *informer) publish(ctx context.Context) {
 		case t.key.Name == "":
 			i.publishAll(ctx, t.lease)
 		default:
+			if t.removed != nil && i.objects[t.key] == nil {
+				// It went before it was published, but a lister may have returned it.
+				i.publishOne(ctx, t.lease, t.key, t.removed)
+			}
 			// After any other error, a wake for the whole lease is still to come.
 			if o, err := t.lease.Get(t.key.Namespace, t.key.Name); err == nil || failure.ReasonOf(err) == failure.NotFound {
 				i.publishOne(ctx, t.lease, t.key, o)

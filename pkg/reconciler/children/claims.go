@@ -139,7 +139,7 @@ func (c *core) findClaimed(ctx context.Context, parent parentID, asked []claim) 
 		q := c.query(c.shapes.live, each.key.Namespace, "=")
 		switch {
 		case each.key.Namespace == "": // the kind has none, or it is the client that has it
-			for _, q.Namespace = range c.namespaces {
+			for _, q.Namespace = range c.namespaces() {
 				queries[q] = struct{}{}
 			}
 			continue
@@ -183,6 +183,6 @@ func (c *core) wakeClaimant(parent types.NamespacedName) {
 	waits := c.claims[parent] != nil
 	c.mu.Unlock()
 	if waits {
-		c.parent.Enqueue(parent)
+		c.parent.Enqueue(parent, true)
 	}
 }

@@ -39,7 +39,8 @@ func WithWorkers(n int) Option {
 
 // WithNamespaces looks for children in these namespaces only, for a controller
 // that has no rights in the others. The default is the namespace of
-// injection.WithNamespaceScope if there is one, and otherwise the whole cluster.
+// injection.WithNamespaceScope if there is one and every parent is in it, and otherwise
+// the whole cluster.
 func WithNamespaces(namespaces ...string) Option {
 	return func(o *options) {
 		o.restricted = true

@@ -53,10 +53,11 @@ func New[T any, P interface {
 
 // core is the part of a Controller that does not depend on T.
 type core struct {
-	ctx        context.Context // the workers' lifetime; they start in a call that has no context
-	config     Config
-	shapes     shapes
-	namespaces []string
+	ctx    context.Context // the workers' lifetime; they start in a call that has no context
+	config Config
+	shapes shapes
+	// scope holds the namespaces that are watched. It changes only in widenFor.
+	scope atomic.Pointer[scope]
 	// restricted says that the namespaces were given by WithNamespaces.
 	restricted bool
 	workers    int
@@ -97,9 +98,10 @@ type core struct {
 	malformed map[types.NamespacedName]string
 	// waiting are parents whose List failed. They move to due, to be woken, when
 	// a watch changes state. changed are parents to wake for a child's change, by
-	// the child's namespace.
-	waiting, changed sets.Set[types.NamespacedName]
-	due              []types.NamespacedName
+	// the child's namespace. Its value is false if the child has only been loaded.
+	waiting sets.Set[types.NamespacedName]
+	changed map[types.NamespacedName]bool
+	due     []types.NamespacedName
 }
 
 // shapes are what is kept of an object by the watch, a live read and a sweep.
@@ -148,16 +150,17 @@ func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.Sh
 	}
 
 	host := intercept.HostOf(ctx, impl, parents)
+	watched := &scope{o.namespaces, true}
 	if !o.restricted {
-		o.namespaces = host.Namespaces(config.Child)
+		watched.namespaces, watched.firm = host.Namespaces(config.Child)
 	}
-	if len(o.namespaces) == 0 {
-		o.namespaces = []string{source.AllNamespaces}
+	if len(watched.namespaces) == 0 {
+		watched = everywhere
 	}
 
 	c := &core{
 		ctx: ctx, config: config, shapes: s,
-		namespaces: o.namespaces, restricted: o.restricted, workers: o.workers, parentFinalizer: o.finalizer,
+		restricted: o.restricted, workers: o.workers, parentFinalizer: o.finalizer,
 		parent:   host,
 		source:   (*source.Handle)(factory).Source(),
 		client:   client,
@@ -169,6 +172,7 @@ func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.Sh
 		locked:  map[types.NamespacedName]chan struct{}{},
 		waiting: sets.New[types.NamespacedName](),
 	}
+	c.scope.Store(watched)
 	c.reset()
 	context.AfterFunc(ctx, c.stop)
 	if err := errors.Join(c.follow(ctx), c.measure(ctx)); err != nil {

@@ -33,18 +33,24 @@ func (c *core) Promoted(bucket reconciler.Bucket, running bool) {
 	c.buckets.Insert(bucket.Name())
 	c.queue.Add(task{job: jobResolve})
 
-	for _, namespace := range c.namespaces {
+	c.startWatches()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key := range c.index.links {
+		c.queue.Add(task{job: jobChild, key: key})
+	}
+}
+
+// startWatches has those that are running sweep again. The caller holds leadership.
+func (c *core) startWatches() {
+	for _, namespace := range c.namespaces() {
 		if w, started := c.watchOf(namespace); started {
 			c.queue.Add(task{job: jobSweep, key: types.NamespacedName{Namespace: namespace}})
 		} else {
 			w.subscription = c.source.Subscribe(c.query(c.shapes.watched, namespace, "="), w)
 			w.Wake(w.subscription, source.Change{})
 		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for key := range c.index.links {
-		c.queue.Add(task{job: jobChild, key: key})
 	}
 }
 
@@ -99,7 +105,7 @@ func (c *core) reset() {
 	c.written = map[types.NamespacedName]time.Time{}
 	c.failing = sets.New[task]()
 	c.malformed = map[types.NamespacedName]string{}
-	c.changed = sets.New[types.NamespacedName]()
+	c.changed = map[types.NamespacedName]bool{}
 	c.mu.Unlock()
 	for _, w := range watches {
 		w.subscription.Cancel()

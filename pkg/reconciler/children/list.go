@@ -10,7 +10,6 @@ import (
 
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
 )
 
 // List returns the parent's children that have the label "active", terminating
@@ -36,6 +35,7 @@ func (c *Controller[T]) List(parent metav1.Object) ([]*T, error) {
 }
 
 func (c *core) list(parent metav1.Object) ([]*shape.Object, error) {
+	c.widenFor(parent.GetNamespace())
 	if namespace := parent.GetNamespace(); namespace != "" {
 		if err := c.covers(namespace); err != nil {
 			return nil, failure.Tracked(err)
@@ -49,7 +49,7 @@ func (c *core) list(parent metav1.Object) ([]*shape.Object, error) {
 		c.waiting.Insert(keyOf(parent))
 		errs = append(errs, failure.Tracked(err))
 	}
-	for _, namespace := range c.namespaces {
+	for _, namespace := range c.namespaces() {
 		switch w := c.watches[namespace]; {
 		case !inScope(namespace, parent.GetNamespace()):
 		case w == nil:
@@ -95,7 +95,7 @@ func (c *core) isChildOf(child, parent metav1.Object) bool {
 // cached returns a child from the engine's cache, or nil if it is not there. The caller
 // holds mu.
 func (c *core) cached(key types.NamespacedName) (*shape.Object, error) {
-	for _, namespace := range c.namespaces {
+	for _, namespace := range c.namespaces() {
 		if w := c.watches[namespace]; w != nil && w.err == nil && inScope(namespace, key.Namespace) {
 			return w.get(key)
 		}
@@ -110,18 +110,4 @@ func metadataOf(object *shape.Object) metav1.Object {
 	}
 	metadata, _ := object.Value.(metav1.Object)
 	return metadata
-}
-
-// inScope takes "" for an object that has no namespace, which every watch of its kind has.
-func inScope(watched, namespace string) bool {
-	return watched == source.AllNamespaces || watched == namespace || namespace == ""
-}
-
-// covers fails for a namespace that is not watched.
-func (c *core) covers(namespace string) error {
-	if slices.ContainsFunc(c.namespaces, func(watched string) bool { return inScope(watched, namespace) }) && (namespace != "" || !c.restricted) {
-		return nil
-	}
-	return failure.New(failure.Refused, "%s children in namespace %q are not watched; add it to children.WithNamespaces",
-		c.config.Child.Kind, namespace)
 }

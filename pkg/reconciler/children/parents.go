@@ -23,6 +23,9 @@ func (c *core) resolve(ctx context.Context) error {
 		return fmt.Errorf("looking up the parent kind: %w", err)
 	}
 	c.clusterParent.Store(mapping.Scope.Name() == meta.RESTScopeNameRoot)
+	if c.clusterParent.Load() {
+		c.widenFor("")
+	}
 	c.resolved.Store(true)
 	c.wakeParents()
 	return nil

@@ -106,6 +106,9 @@ var errNoPass = errors.New("the context is not that of a running reconcile of th
 // Around settles the parent's claims before a pass, and hands the pass's requests to the
 // workers once its writes have succeeded.
 func (c *core) Around(ctx context.Context, parent types.NamespacedName, next func(context.Context) error) error {
+	if c.parent.Cached(parent) != nil {
+		c.widenFor(parent.Namespace)
+	}
 	c.checkClaims(ctx, parent)
 	p := &pass{parent: parent, requests: map[types.NamespacedName]request{}}
 	// A replica that does not lead writes no status, and reports no error for it.

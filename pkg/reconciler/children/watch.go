@@ -66,7 +66,7 @@ func (w *watch) read(key types.NamespacedName) {
 	case err == nil:
 		w.unread.Delete(key)
 		isNew := !w.core.index.has(key)
-		if w.core.observe(key, object); isNew && object != nil {
+		if w.core.observe(key, object, true); isNew && object != nil {
 			w.core.settleClaim(key, metadataOf(object))
 		}
 	case errors.Is(err, failure.ErrPending):
@@ -94,11 +94,11 @@ func (w *watch) reload(subscription source.Subscription) {
 	for _, object := range objects {
 		key := types.NamespacedName{Namespace: object.Namespace, Name: object.Name}
 		listed.Insert(key)
-		c.observe(key, object)
+		c.observe(key, object, false)
 	}
 	for key := range c.index.links {
 		if inScope(w.namespace, key.Namespace) && !listed.Has(key) {
-			c.observe(key, nil)
+			c.observe(key, nil, false)
 			// The sweep that follows the next sync finds it, if it has strayed.
 			delete(c.strays, key)
 		}
@@ -113,12 +113,12 @@ func (c *core) releaseWaiting() {
 
 // observe records a child as it is now, nil if it is not in the watch. The
 // caller holds mu.
-func (c *core) observe(key types.NamespacedName, object *shape.Object) {
+func (c *core) observe(key types.NamespacedName, object *shape.Object, changed bool) {
 	old, watched := c.index.links[key]
 	if !watched && object == nil {
 		return
 	}
-	c.announce(key, old)
+	c.announce(key, old, changed)
 	switch metadata := metadataOf(object); {
 	case object == nil:
 		c.index.remove(key)
@@ -133,14 +133,15 @@ func (c *core) observe(key types.NamespacedName, object *shape.Object) {
 		// parent's list.
 		c.index.put(key, link{uid: types.UID(object.UID)})
 	}
-	c.announce(key, c.index.links[key])
+	c.announce(key, c.index.links[key], changed)
 	c.queue.Add(task{job: jobChild, key: key})
 }
 
 // announce notes that the child's parent is to be woken. The caller holds mu.
-func (c *core) announce(child types.NamespacedName, l link) {
+func (c *core) announce(child types.NamespacedName, l link, changed bool) {
 	if l.parent != (parentID{}) {
-		c.changed.Insert(types.NamespacedName{Namespace: child.Namespace, Name: l.parent.name})
+		key := types.NamespacedName{Namespace: child.Namespace, Name: l.parent.name}
+		c.changed[key] = c.changed[key] || changed
 	}
 }
 
@@ -148,18 +149,19 @@ func (c *core) announce(child types.NamespacedName, l link) {
 // until discovery has said whether a parent's key has a namespace.
 func (c *core) wakeParents() {
 	c.mu.Lock()
-	keys := c.due
+	due := c.due
 	c.due = nil
+	var changed map[types.NamespacedName]bool
 	if c.resolved.Load() && len(c.changed) > 0 {
-		for key := range c.changed {
-			keys = append(keys, c.parentKey(key.Namespace, key.Name))
-		}
-		c.changed = sets.New[types.NamespacedName]()
+		changed, c.changed = c.changed, map[types.NamespacedName]bool{}
 	}
 	c.mu.Unlock()
 
-	for _, key := range keys {
-		c.parent.Enqueue(key)
+	for _, key := range due {
+		c.parent.Enqueue(key, false)
+	}
+	for key, isChange := range changed {
+		c.parent.Enqueue(c.parentKey(key.Namespace, key.Name), isChange)
 	}
 }
 

@@ -240,7 +240,7 @@ func (c *core) adoptMisfit(key types.NamespacedName, was *shape.Object, live met
 	if current, _ := c.cached(key); current == was && c.index.has(key) {
 		known := c.index.links[key].known
 		if c.index.put(key, c.config.linkOf(live)); !known {
-			c.announce(key, c.index.links[key])
+			c.announce(key, c.index.links[key], true)
 			c.settleClaim(key, live)
 		}
 	}

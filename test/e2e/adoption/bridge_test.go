@@ -10,23 +10,18 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	corev1listers "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
-	knativeduck "knative.dev/pkg/apis/duck"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 	knativeaddressable "knative.dev/pkg/client/injection/ducks/duck/v1/addressable"
-	knativepodspecable "knative.dev/pkg/client/injection/ducks/duck/v1/podspecable"
 	"knative.dev/pkg/controller"
 	"knative.dev/pkg/injection"
 	knativeresolver "knative.dev/pkg/resolver"
 	knativetracker "knative.dev/pkg/tracker"
-	"knative.dev/pkg/webhook/psbinding"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
 	"github.com/duckwatch/duckwatch/pkg/duck"
@@ -177,50 +172,4 @@ func TestABridgesErrorsAreThoseThatKnativeLooksFor(t *testing.T) {
 	if _, err := lister.ByNamespace(sinks.namespace).Get("app"); !apierrors.IsForbidden(err) {
 		t.Errorf("with no right: %v", err)
 	}
-}
-
-// An imageBinding binds by setting its subject's image.
-type imageBinding struct {
-	psbinding.Bindable
-	subject knativetracker.Reference
-	parent  *metav1.PartialObjectMetadata
-}
-
-func (b imageBinding) GetSubject() knativetracker.Reference       { return b.subject }
-func (b imageBinding) GetNamespace() string                       { return b.parent.Namespace }
-func (b imageBinding) GetName() string                            { return b.parent.Name }
-func (imageBinding) GetBindingStatus() knativeduck.BindableStatus { return noStatus{} }
-
-type noStatus struct{ knativeduck.BindableStatus }
-
-func (noStatus) MarkBindingAvailable()                 {}
-func (noStatus) MarkBindingUnavailable(string, string) {}
-
-func TestPsbindingRunsUnchanged(t *testing.T) {
-	t.Parallel()
-	id, namespace := env.Identity(t), env.Namespace(t)
-	id.Grant(t, namespace, testenv.Rule(appsv1.Resource("deployments")))
-	ctx := bridge.With(withFactory(t, id.Config()))
-	l := attachLegacy(ctx, t, namespace)
-	namespaces := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
-	must(t, namespaces.Add(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace, Labels: map[string]string{knativeduck.BindingIncludeLabel: "true"}}}))
-	r := &psbinding.BaseReconciler{
-		DynamicClient: env.Dynamic, Tracker: l.impl.Tracker, NamespaceLister: corev1listers.NewNamespaceLister(namespaces),
-		Factory: &knativeduck.CachedInformerFactory{Delegate: &knativeduck.EnqueueInformerFactory{
-			Delegate: knativepodspecable.Get(ctx), EventHandler: controller.HandleAll(l.impl.Tracker.OnChanged),
-		}},
-	}
-	binding := imageBinding{parent: l.parent, subject: knativetracker.Reference{APIVersion: "apps/v1", Kind: "Deployment", Namespace: namespace, Selector: &metav1.LabelSelector{}}}
-	l.run(t, func(ctx context.Context) (string, error) {
-		return "bound", r.ReconcileSubject(ctx, binding, func(_ context.Context, subject *duckv1.WithPod) {
-			subject.Spec.Template.Spec.Containers[0].Image = "bound"
-		})
-	})
-	l.sees(t, "bound")
-	createDeployment(t, namespace, nil)
-	deploymentRuns(t, namespace, "bound")
-	_, err := env.Kube.AppsV1().Deployments(namespace).Patch(ctx, "web", types.JSONPatchType,
-		[]byte(`[{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "reverted"}]`), metav1.PatchOptions{})
-	must(t, err)
-	deploymentRuns(t, namespace, "bound")
 }

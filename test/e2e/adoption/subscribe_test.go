@@ -18,7 +18,9 @@ import (
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -183,12 +185,12 @@ func TestAttachStartsNoInformerOfWholeObjectsThatForDoesNot(t *testing.T) {
 			}))
 			must(t, ctrl.NewControllerManagedBy(o).For(&corev1.Secret{}, c.as).WatchesRawSource(tracked).Complete(tracked))
 			o.start()
-			becomes(t, "the reference is live", true, func() bool {
+			becomes(t, "the reference is served", true, func() bool {
 				if tracked.Tracker() == nil {
 					return false
 				}
 				explanation, _ := tracked.Tracker().Explain(client.ObjectKey{Namespace: namespace, Name: "parent"})
-				return len(explanation.References) == 1 && explanation.References[0].State == "Live"
+				return len(explanation.References) == 1 && explanation.References[0].State == "NotFound"
 			})
 			var got []string
 			for _, r := range through.Requests(proxy.Resource("secrets")) {
@@ -204,16 +206,25 @@ func TestAttachStartsNoInformerOfWholeObjectsThatForDoesNot(t *testing.T) {
 // A backlog is an operator with one worker, whose passes a test lets through.
 type backlog struct {
 	*operator
+	adapter *ctrlruntime.Adapter
+	// created is the name of the last object whose creation has reached the predicates.
+	created atomic.Pointer[string]
+
 	mu     sync.Mutex
 	passes []string
 	// paused is closed when the pass after the first pauseAt has begun, which waits for resume.
 	paused, resume chan struct{}
 }
 
-func newBacklog(t *testing.T, config *rest.Config, parents objects, pauseAt int, read func(context.Context) error, predicates ...predicate.Predicate) *backlog {
+func newBacklog(t *testing.T, config *rest.Config, parents objects, pauseAt int, predicates ...predicate.Predicate) *backlog {
 	b := &backlog{operator: newManaged(t, config, confinedTo(parents.namespace)), paused: make(chan struct{}), resume: make(chan struct{})}
 	b.parents = parents
-	b.control(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	b.created.Store(new(""))
+	noting := predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool {
+		b.created.Store(new(e.Object.GetName()))
+		return e.Object.GetName() != "marker"
+	}}
+	b.adapter = b.control(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 		b.mu.Lock()
 		b.passes = append(b.passes, req.Name)
 		count := len(b.passes)
@@ -225,8 +236,8 @@ func newBacklog(t *testing.T, config *rest.Config, parents objects, pauseAt int,
 			case <-ctx.Done():
 			}
 		}
-		return ctrl.Result{}, read(ctx)
-	}, predicates...)
+		return ctrl.Result{}, readSettings(ctx)
+	}, append(predicates, noting)...)
 	return b
 }
 
@@ -236,13 +247,15 @@ func (b *backlog) seen() []string {
 	return slices.Clone(b.passes)
 }
 
-// awaitInformer returns once the informer of the parents has one.
-func (b *backlog) awaitInformer(name string) {
-	becomes(b.t, "the informer has "+name, true, func() bool {
-		parent := &unstructured.Unstructured{}
-		parent.SetGroupVersionKind(b.parents.crd.GVK())
-		return b.GetCache().Get(b.t.Context(), client.ObjectKey{Namespace: b.parents.namespace, Name: name}, parent) == nil
-	})
+// awaitEvents returns once For has enqueued what has been created so far.
+func (b *backlog) awaitEvents() {
+	b.parents.create("marker", `"spec": {}`)
+	becomes(b.t, "the last object to be created", "marker", func() string { return *b.created.Load() })
+}
+
+func readSettings(ctx context.Context) error {
+	_, err := tracker.Get[corev1.ConfigMap](ctx, tracker.Reference{APIVersion: "v1", Kind: "ConfigMap", Name: "settings"})
+	return err
 }
 
 func TestANewObjectOvertakesTheWakesThatFollowAStart(t *testing.T) {
@@ -254,20 +267,16 @@ func TestANewObjectOvertakesTheWakesThatFollowAStart(t *testing.T) {
 	}
 	var lag testenv.Lag
 	release := lag.Hold()
-	b := newBacklog(t, lag.Config(env.Config(), "configmaps"), parents, count, func(ctx context.Context) error {
-		_, err := tracker.Get[corev1.ConfigMap](ctx, tracker.Reference{APIVersion: "v1", Kind: "ConfigMap", Name: "settings"})
-		return err
-	})
+	b := newBacklog(t, lag.Config(env.Config(), "configmaps"), parents, count)
 	b.start()
 	becomes(t, "the number of first passes", count, func() int { return len(b.seen()) })
 	release()
 	<-b.paused
 	parents.create("new", `"spec": {}`)
-	b.awaitInformer("new")
+	b.awaitEvents()
 	close(b.resume)
 	becomes(t, "the number of passes", 2*count+1, func() int { return len(b.seen()) })
-	// Its event may still have been on its way from the informer to the queue.
-	if place := slices.Index(b.seen(), "new") - count; place > count/2 {
+	if place := slices.Index(b.seen(), "new") - count; place != 1 {
 		t.Errorf("the new object ran after %d wakes", place)
 	}
 }
@@ -284,7 +293,9 @@ func TestDeletionsGoFirstUnlessAPredicateHidesThem(t *testing.T) {
 	}
 	parents.delete("before")
 	parents.delete("hidden")
-	b := newBacklog(t, env.Config(), parents, 1, func(context.Context) error { return nil },
+	var lag testenv.Lag
+	defer lag.Hold()() // so that no read is answered, and nobody woken
+	b := newBacklog(t, lag.Config(env.Config(), "configmaps"), parents, 1,
 		predicate.NewPredicateFuncs(func(o client.Object) bool { return o.GetName() != "hidden" }))
 	b.start()
 	<-b.paused
@@ -293,11 +304,15 @@ func TestDeletionsGoFirstUnlessAPredicateHidesThem(t *testing.T) {
 	}
 	parents.delete("later")
 	parents.patch("hidden", `"metadata": {"finalizers": null}`)
-	parents.create("last", `"spec": {}`)
-	b.awaitInformer("last")
+	parents.patch("before", `"metadata": {"finalizers": null}`)
+	b.awaitEvents()
+	becomes(t, "the Adapter has seen all that", false, func() bool {
+		_, known := b.adapter.Tracker().Explain(client.ObjectKey{Namespace: parents.namespace, Name: "before"})
+		return known
+	})
 	close(b.resume)
 	becomes(t, "the number of passes", 2*count+3, func() int { return len(b.seen()) })
-	if seen := b.seen(); seen[0] != "before" || slices.Index(seen, "later") > count/2 || slices.Contains(seen, "hidden") {
+	if seen := b.seen(); seen[0] != "before" || seen[2] != "later" || slices.Contains(seen, "hidden") {
 		t.Errorf("the passes were %v", seen)
 	}
 }
@@ -369,4 +384,26 @@ func TestAWrongConfigOfChildrenFailsTheManagersStart(t *testing.T) {
 	if err := o.Start(t.Context()); err == nil || !strings.Contains(err.Error(), "needs a domain") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAttachHandsNoOtherTypeToATransformOfAStockManager(t *testing.T) {
+	t.Parallel()
+	namespace := env.Namespace(t)
+	putSecret(t, namespace, "parent", "1", nil)
+	options := confinedTo(namespace)
+	options.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: {Transform: func(item any) (any, error) {
+		if _, ok := item.(*corev1.Secret); !ok {
+			t.Errorf("the transform got %T", item)
+		}
+		return item, nil
+	}}}
+	o := newStock(t, env.Config(), options)
+	var ran atomic.Bool
+	tracked := ctrlruntime.Attach(o, &corev1.Secret{}, reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) {
+		ran.Store(true)
+		return ctrl.Result{}, nil
+	}))
+	must(t, ctrl.NewControllerManagedBy(o).For(&corev1.Secret{}).WatchesRawSource(tracked).Complete(tracked))
+	o.start()
+	becomes(t, "a pass has run", true, ran.Load)
 }

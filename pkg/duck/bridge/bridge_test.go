@@ -1,0 +1,114 @@
+package bridge_test
+
+import (
+	"context"
+	"reflect"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/cache"
+	knativeduck "knative.dev/pkg/apis/duck"
+	duckv1 "knative.dev/pkg/apis/duck/v1"
+	"knative.dev/pkg/client/injection/ducks/duck/v1/addressable"
+	"knative.dev/pkg/client/injection/ducks/duck/v1/authstatus"
+	"knative.dev/pkg/client/injection/ducks/duck/v1/binding"
+	"knative.dev/pkg/client/injection/ducks/duck/v1/conditions"
+	"knative.dev/pkg/client/injection/ducks/duck/v1/kresource"
+	"knative.dev/pkg/client/injection/ducks/duck/v1/podspecable"
+	"knative.dev/pkg/client/injection/ducks/duck/v1/source"
+	betasource "knative.dev/pkg/client/injection/ducks/duck/v1beta1/source"
+	"knative.dev/pkg/controller"
+	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
+
+	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/duck/bridge"
+	duckfake "github.com/duckwatch/duckwatch/pkg/duck/fake"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var services = corev1.SchemeGroupVersion.WithResource("services")
+
+func withService(t *testing.T) context.Context {
+	ctx, _ := fakedynamicclient.With(t.Context(), scheme.Scheme, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}})
+	ctx, _ = duckfake.With(ctx)
+	return ctx
+}
+
+func TestEachInjectedFactoryIsReplacedByOneOfItsType(t *testing.T) {
+	for i, c := range []struct {
+		inject func(context.Context) context.Context
+		get    func(context.Context) knativeduck.InformerFactory
+	}{
+		{betasource.WithDuck, betasource.Get}, // this stands for any generated package
+		{addressable.WithDuck, addressable.Get}, {authstatus.WithDuck, authstatus.Get}, {binding.WithDuck, binding.Get},
+		{conditions.WithDuck, conditions.Get}, {kresource.WithDuck, kresource.Get}, {podspecable.WithDuck, podspecable.Get}, {source.WithDuck, source.Get},
+	} {
+		plain := withService(t)
+		injected := c.inject(plain)
+		want := reflect.TypeOf(c.get(injected).(*knativeduck.CachedInformerFactory).Delegate.(*knativeduck.TypedInformerFactory).Type)
+		for _, ctx := range []context.Context{injected, plain}[:min(i+1, 2)] {
+			ctx = bridge.With(ctx)
+			_, lister, err := c.get(ctx).Get(ctx, services)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if got, err := lister.Get("shop/web"); reflect.TypeOf(got) != want {
+				t.Errorf("got %T and %v, want %v", got, err, want)
+			}
+			if first, second := c.get(ctx), c.get(ctx); first != second || len(fakedynamicclient.Get(ctx).Actions()) > 0 {
+				t.Errorf("the factory of %v is not one of the bridge, or not the same each time", want)
+			}
+		}
+	}
+}
+
+func TestWhatIsNoLongerReadGoesUnannounced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx := withService(t)
+		informer, lister, err := bridge.NewInformerFactory(ctx, &duckv1.KResource{}).Get(ctx, services)
+		if err == nil {
+			_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(any) { t.Error("a handler heard of a deletion") }})
+		}
+		if err == nil {
+			_, err = lister.Get("shop/web")
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		factory, _ := duck.GetInformerFactory(ctx)
+		for _, want := range []int{1, 0} {
+			time.Sleep(controller.GetTrackerLease(ctx) * 3 / 4)
+			synctest.Wait()
+			if objects, watches := len(informer.GetStore().List()), len(factory.Watches()); objects != want || watches != want {
+				t.Errorf("%d objects and %d watches, want %d", objects, watches, want)
+			}
+		}
+	})
+}
+
+func TestAHandlerHearsOfADeletionThatFollowsAReadAtOnce(t *testing.T) {
+	for range 50 {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, heard := withService(t), false
+			informer, lister, err := bridge.NewInformerFactory(ctx, &duckv1.KResource{}).Get(ctx, services)
+			if err == nil {
+				_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(any) { heard = true }})
+			}
+			if err == nil {
+				_, err = lister.Get("shop/web")
+			}
+			if err == nil {
+				err = fakedynamicclient.Get(ctx).Resource(services).Namespace("shop").Delete(ctx, "web", metav1.DeleteOptions{})
+			}
+			if synctest.Wait(); err != nil || !heard {
+				t.Fatalf("heard: %v, %v", heard, err)
+			}
+		})
+	}
+}

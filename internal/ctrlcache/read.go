@@ -123,9 +123,11 @@ func (k *kind) get(ctx context.Context, l *layout, key client.ObjectKey, out cli
 	case found.Err != nil:
 		return found.Err
 	}
-	var options client.GetOptions
-	options.ApplyOptions(opts)
-	return assign(out, p.handOut(found, options.UnsafeDisableDeepCopy))
+	var noCopy *bool
+	if len(opts) > 0 {
+		noCopy = new(client.GetOptions).ApplyOptions(opts).UnsafeDisableDeepCopy
+	}
+	return assign(out, p.handOut(found, noCopy))
 }
 
 func assign(out, value runtime.Object) error {

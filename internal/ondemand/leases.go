@@ -1,7 +1,6 @@
 package ondemand
 
 import (
-	"container/list"
 	"sync"
 	"time"
 
@@ -23,10 +22,11 @@ type lease struct {
 	waiter
 	listener Listener
 	scope    kinds.Scope
-	until    time.Time
+	// idle counts the checks since its last read, and nextCheck is when the next is due.
+	idle      int
+	nextCheck time.Time
 	// reads counts those that are waiting.
 	reads int
-	place *list.Element
 }
 
 func (l *lease) Wake(s source.Subscription, change source.Change) {
@@ -41,71 +41,100 @@ type leases struct {
 
 	mu      sync.Mutex
 	byScope map[kinds.Scope]*lease
-	// order has the lease that ends first at its front.
-	order   list.List
+	// order has the lease that is checked next at its front.
+	order   []*lease
 	timer   *time.Timer
 	stopped bool
 }
 
-// renew returns the lease of a scope, new if need be, and adds to its waiting reads.
-func (ls *leases) renew(scope kinds.Scope, reads int) *lease {
+// checksPerLease is the precision of a lease, which ends at most one check late. A read
+// then need not look at the clock.
+const checksPerLease = 16
+
+// minInterval lets the checks that are due close together go together.
+const minInterval = 100 * time.Millisecond
+
+func (ls *leases) checkLater(l *lease) {
+	l.nextCheck = time.Now().Add(max(ls.reader.config.Lease/checksPerLease, minInterval))
+	ls.order = append(ls.order, l)
+}
+
+// held renews the lease of a scope and returns it, or returns nil if there is none.
+func (ls *leases) held(scope kinds.Scope) *lease {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := ls.byScope[scope]
+	if l != nil {
+		l.idle = 0
+	}
+	return l
+}
+
+// hold returns the lease of a scope, new if need be, which does not end until the
+// function is called.
+func (ls *leases) hold(scope kinds.Scope) (*lease, func()) {
 	config := &ls.reader.config
 	ls.mu.Lock()
 	l, held := ls.byScope[scope]
-	if held {
-		ls.order.MoveToBack(l.place)
-	} else {
+	if !held {
 		l = &lease{listener: config.Listener, scope: scope}
 		l.observer.Namespace = scope.Namespace
 		l.subscription = config.Source.Subscribe(ls.reader.query(scope), l)
-		ls.byScope[scope], l.place = l, ls.order.PushBack(l)
+		ls.byScope[scope] = l
+		ls.checkLater(l)
 	}
-	l.until, l.reads = time.Now().Add(config.Lease), l.reads+reads
+	l.reads++
 	if ls.timer == nil && !ls.stopped {
-		ls.timer = time.AfterFunc(config.Lease, ls.expire)
+		ls.timer = time.AfterFunc(time.Until(l.nextCheck), ls.expire)
 	}
 	ls.mu.Unlock()
 
 	if !held && l.listener != nil {
 		l.listener.Wake(l.subscription, source.Change{})
 	}
-	return l
+	return l, func() {
+		ls.mu.Lock()
+		defer ls.mu.Unlock()
+		l.reads, l.idle = l.reads-1, 0
+	}
 }
 
 func (ls *leases) expire() {
-	for l := ls.takeEnded(); l != nil; l = ls.takeEnded() {
-		l.subscription.Cancel()
-		if l.listener != nil {
-			l.listener.Ended(l.subscription)
+	for {
+		ended, more := ls.checkNext()
+		if !more {
+			return
+		}
+		if ended != nil {
+			ended.subscription.Cancel()
+			if ended.listener != nil {
+				ended.listener.Ended(ended.subscription)
+			}
 		}
 	}
 }
 
-// minInterval lets leases that end close together go together.
-const minInterval = 100 * time.Millisecond
-
-// takeEnded removes a lease that has ended. If there is none it sets the timer for the
-// next, and returns nil.
-func (ls *leases) takeEnded() *lease {
+// checkNext makes one check, and returns the lease if it has ended. If none is due it sets
+// the timer instead, and reports false.
+func (ls *leases) checkNext() (ended *lease, checked bool) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	for ls.order.Len() > 0 && !ls.stopped {
-		l := ls.order.Front().Value.(*lease)
-		switch left := time.Until(l.until); {
-		case left > 0:
-			ls.timer.Reset(max(left, minInterval))
-			return nil
-		case l.reads > 0:
-			l.until = time.Now().Add(max(ls.reader.config.Lease, minInterval))
-			ls.order.MoveToBack(l.place)
-		default:
-			delete(ls.byScope, l.scope)
-			ls.order.Remove(l.place)
-			return l
-		}
+	if len(ls.order) == 0 || ls.stopped {
+		ls.order, ls.timer = nil, nil
+		return nil, false
 	}
-	ls.timer = nil
-	return nil
+	l := ls.order[0]
+	if left := time.Until(l.nextCheck); left > 0 {
+		ls.timer.Reset(max(left, minInterval))
+		return nil, false
+	}
+	ls.order[0], ls.order = nil, ls.order[1:]
+	if l.idle++; l.idle <= checksPerLease || l.reads > 0 {
+		ls.checkLater(l)
+		return nil, true
+	}
+	delete(ls.byScope, l.scope)
+	return l, true
 }
 
 // stop leaves the subscriptions, so that those who drain a queue still get answers.

@@ -53,7 +53,15 @@ func (r *Reader) Shape() shape.Shape { return r.config.Shape }
 // Get returns one object, which may have a misfit's Err. The namespace is empty for a
 // cluster-scoped kind. A name that no object can have is simply not found.
 func (r *Reader) Get(ctx context.Context, namespace, name string) (found *shape.Object, err error) {
-	if !ValidName(namespace, name) {
+	// Most reads end here.
+	if name != "" && source.PassOf(ctx) == nil {
+		if l := r.leases.held(kinds.Scope{Namespace: namespace, Name: name}); l != nil {
+			if found, err := l.subscription.Get("", ""); err == nil {
+				return found, nil
+			}
+		}
+	}
+	if !validName(namespace, name) {
 		return nil, r.missing(namespace, name)
 	}
 	err = r.read(ctx, kinds.Scope{Namespace: namespace, Name: name}, func(s source.Subscription) (err error) {
@@ -66,8 +74,8 @@ func (r *Reader) Get(ctx context.Context, namespace, name string) (found *shape.
 	return found, err
 }
 
-// ValidName reports whether an object could have the namespace and the name.
-func ValidName(namespace, name string) bool {
+// validName reports whether an object could have the namespace and the name.
+func validName(namespace, name string) bool {
 	return name != "" && len(content.IsPathSegmentName(name)) == 0 && (namespace == "" || source.IsDNSLabel(namespace))
 }
 
@@ -103,11 +111,8 @@ func (r *Reader) read(ctx context.Context, scope kinds.Scope, look func(source.S
 			return err
 		}
 	}
-	if err := look(r.leases.renew(scope, 0).subscription); !unsettled(err) {
-		return err
-	}
-	l := r.leases.renew(scope, 1)
-	defer r.leases.renew(scope, -1)
+	l, release := r.leases.hold(scope)
+	defer release()
 	return r.await(ctx, &l.waiter, look)
 }
 

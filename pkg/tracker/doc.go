@@ -30,7 +30,7 @@
 //  5. Failure is a state of one reference, with a typed error that says what to
 //     do. Every change of state wakes the observer, so it need not poll. One bad
 //     kind, namespace or object harms no other.
-//  6. Nothing outlives its use. A pass that succeeds, or ends on errors of
+//  6. Nothing outlives its use. A pass that succeeds, requeues, or ends on errors of
 //     tracked reads other than duck.ErrPending, replaces the observer's
 //     dependencies with what it read. Any other pass keeps its own reads and
 //     those of the last pass that replaced them. A cached object and its watch
@@ -40,6 +40,8 @@
 //  7. Memory and bytes follow what is referenced, whatever else the cluster holds.
 //     The data of a Secret that nothing references is never asked for. Equal needs
 //     share a cached object and a watch across all controllers of the process.
+//  8. A read is never older than a write that the factory has seen: see
+//     duck.ObserveWrites. It has the write, or is duck.ErrPending until it has.
 //
 // # References
 //

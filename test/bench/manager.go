@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"runtime/debug"
 	"testing"
 
 	"github.com/go-logr/logr"
@@ -32,6 +33,9 @@ func operatorWork(wanted, unwanted secretSet) work {
 				return mgr
 			})
 			t.figures[perGet] = timeGets(t.ctx, c, wanted.keys())
+			// A small heap is collected more often. This takes that out of the comparison.
+			debug.SetGCPercent(int(100 * collectAfter / max(liveHeap(), minHeapGoal)))
+			t.figures[perGetAlike] = timeGets(t.ctx, c, wanted.keys())
 			return digest(answers)
 		}
 	}
@@ -46,6 +50,10 @@ func operatorWork(wanted, unwanted secretSet) work {
 		},
 	}
 }
+
+// collectAfter is how much is allocated between two collections, for perGetAlike. Go
+// takes a heap of less than minHeapGoal to be of that size.
+const collectAfter, minHeapGoal = 200 << 20, 4 << 20
 
 // timeGets returns the mean time of a repeated Get, in seconds.
 func timeGets(ctx context.Context, c client.Client, keys []types.NamespacedName) float64 {

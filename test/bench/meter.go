@@ -31,6 +31,7 @@ const (
 	perUpdate    metric = "cached event"
 	perTrack     metric = "re-track"
 	perGet       metric = "a repeated Get"
+	perGetAlike  metric = "the same, collecting equally often"
 	perForget    metric = "forget"
 	perRef       metric = "each"
 	perWoken     metric = "each, woken"

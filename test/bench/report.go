@@ -34,7 +34,7 @@ func comparisons(s size) []comparison {
 	n := count(int(s))
 	add(packedSecrets, "secrets-packed", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
 	add(spreadSecrets, "secrets-spread", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
-	add(unchangedOperator, "operator", ours, defaultCache, goal{kept, 50}, goal{perGet, 1 / 1.2})
+	add(unchangedOperator, "operator", ours, defaultCache, goal{kept, 50}, goal{perGet, 1 / 1.2}, goal{perGetAlike, 1 / 1.2})
 	add("Read 10 pods by name as a duck type", "names", ours, knative, goal{elapsed, 100}, goal{kept, 100})
 	add("Track "+n+" pods, metadata only", "track", ours, metadatas, goal{kept, 4}, goal{peak, 3}, goal{cpu, 1})
 	add("List "+n+" custom objects as a small struct", "list", oursSmall, knative, goal{cpu, 8}, goal{peak, 25}, goal{kept, 3})

@@ -29,6 +29,8 @@ const (
 type Grant struct {
 	Resource  schema.GroupResource
 	Namespace string
+	// Identity is empty for that of the cluster's own configuration.
+	Identity string
 }
 
 // A Probe is a forbidden watch that waits to try again.
@@ -150,7 +152,7 @@ func lastTried[K comparable](probes []*Probe, group func(*Probe) K) map[K]time.T
 // Granted is told of a probe that succeeded. The same grant may well cover the
 // resource's other scopes, so the widest and nearest of them try at once.
 func (p *Prober) Granted(grant Grant) {
-	others := slices.DeleteFunc(p.all(), func(probe *Probe) bool { return probe.Resource != grant.Resource })
+	others := slices.DeleteFunc(p.all(), func(probe *Probe) bool { return probe.Resource != grant.Resource || probe.Identity != grant.Identity })
 	distance := func(probe *Probe) (d int) {
 		if probe.Namespace != "" && probe.Namespace != grant.Namespace {
 			d += 2

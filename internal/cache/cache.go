@@ -34,6 +34,9 @@ type Config struct {
 	IdleGrace time.Duration
 	// Deletions, if set, are the objects that are absent whatever any news says.
 	Deletions *writes.Deletions
+	// Weighed, if set, is told of each change to the bytes that are cached, until Discard. It
+	// must not block.
+	Weighed func(added int)
 	// Notify, if set, is called when TakeChanges or Sweep has new work. It must not
 	// block.
 	Notify func()
@@ -65,6 +68,7 @@ type Cache struct {
 	namespaces map[string]*namespace
 	root       *namespace
 	totals     Counts
+	weight     int
 	// newest is the highest version that any watch or read has brought.
 	newest  version
 	watches map[*Watch]struct{}

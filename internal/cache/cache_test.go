@@ -291,7 +291,7 @@ func TestAShapeThatIsWantedWhileNewsIsDecodedGetsItToo(t *testing.T) {
 }
 
 func TestAFailureDropsTheContentAndNothingOldIsServedAfterIt(t *testing.T) {
-	forbidden := &Failure{failure.Forbidden, func(s kinds.Scope) error { return widgets.Forbidden(s, kinds.Denial{}) }}
+	forbidden := &Failure{Reason: failure.Forbidden, Err: func(s kinds.Scope) error { return widgets.Forbidden(s, kinds.Denial{}) }}
 	for _, scope := range []kinds.Scope{nameA, reds} {
 		f := setUp(t, 0)
 		r, w := f.subscribe(scope), f.attach(shop, 1)
@@ -399,7 +399,7 @@ func TestAWalkOverManyReferencesLetsReadersIn(t *testing.T) {
 			}
 		})))
 	}
-	f.Fail(shop, true, &Failure{failure.Unavailable, func(s kinds.Scope) error { return widgets.Unavailable(s, "down") }}, All)
+	f.Fail(shop, true, &Failure{Reason: failure.Unavailable, Err: func(s kinds.Scope) error { return widgets.Unavailable(s, "down") }}, All)
 	if failedAtFirstWake < 1 || failedAtFirstWake > stepsPerLock {
 		t.Errorf("%d of %d references were gone through before the mutex was free", failedAtFirstWake, references)
 	}

@@ -51,6 +51,15 @@ type values struct {
 	shape  shape.Shape
 	object *shape.Object
 	others map[shape.Shape]*shape.Object
+	// size is an estimate of their bytes.
+	size int
+}
+
+func (v *values) bytes() int {
+	if v == nil {
+		return 0
+	}
+	return v.size
 }
 
 // get takes nil values as empty.
@@ -154,7 +163,9 @@ func (e *entry) setContent(object *shape.Object, v *values) {
 		e.home.count(Counts{Objects: -1})
 		e.home.cache.noteDropped(e.object.UID)
 	}
+	before := e.weight()
 	e.object, e.values = object, v
+	e.home.cache.addWeight(e.weight() - before)
 }
 
 // newEntry makes an entry with no content.
@@ -236,6 +247,9 @@ func (u *update) prune(e *entry) {
 			if o := e.values.get(s); o != nil && kept.get(s) == nil {
 				kept = kept.with(s, o)
 			}
+		}
+		if kept != nil {
+			kept.size = e.values.size * (1 + len(kept.others)) / (1 + len(e.values.others))
 		}
 		e.setContent(identityAmong(e.object, kept), kept)
 		return

@@ -11,6 +11,14 @@ import (
 type Failure struct {
 	Reason failure.Reason
 	Err    func(kinds.Scope) error
+	// Impersonation says that what is forbidden is to impersonate the reader.
+	Impersonation bool
+}
+
+// blamesAnother reports whether the right that is missing has become somebody else's, which
+// is a change of state although the reason is the same.
+func (f *Failure) blamesAnother(before *Failure) bool {
+	return f != nil && before != nil && f.Impersonation != before.Impersonation
 }
 
 func (f *Failure) reason() failure.Reason {
@@ -93,12 +101,16 @@ func (u *update) failName(e *entry, f *Failure, which Which) {
 		return
 	}
 	before, l := e.view(), e.ensureShortfall()
+	anotherCure := f.blamesAnother(l.failure)
 	l.pending, l.failure = true, f
 	// Nothing that the entry has now may be passed off as an answer later.
 	l.minVersion = max(u.newest, e.version)
 	u.prune(e)
 	for s := range e.subscribers {
 		_, was := before.answer(s.shape())
+		if anotherCure {
+			was = failure.Pending
+		}
 		u.wakeForState(s, was, f.reason())
 	}
 }
@@ -107,6 +119,9 @@ func (u *update) failSelector(s *selector, f *Failure, which Which) {
 	before := s.state()
 	if !which.includes(before == served) {
 		return
+	}
+	if f.blamesAnother(s.failure) {
+		before = failure.Pending
 	}
 	s.failure = f
 	for sub := range s.subscribers {

@@ -32,6 +32,8 @@ type news struct {
 	size     int
 	// decoded holds the shapes that have been decoded so far.
 	decoded *values
+	// kept is their size, if the Raw tells.
+	kept int
 	// announcement says that there is no content to decode.
 	announcement, rewritten bool
 	// read is what brought the news, unless a watch did or it is written, as the answer
@@ -80,6 +82,9 @@ func (n *news) decode(raw Raw, shapes []shape.Shape) error {
 			return err
 		}
 		n.decoded = n.decoded.with(s, o)
+	}
+	if sized, ok := raw.(interface{ Kept() int }); ok {
+		n.kept = sized.Kept()
 	}
 	return nil
 }
@@ -134,11 +139,12 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 	}
 
 	var next *values
+	size := n.kept
 	if n.identity != nil {
 		for s := range wantedShapes(e, selectors) {
 			o := n.decoded.get(s)
 			if o == nil && same {
-				o = e.values.get(s)
+				o, size = e.values.get(s), n.kept+e.values.bytes()
 			}
 			if o == nil {
 				missing = append(missing, s)
@@ -152,6 +158,9 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 	}
 	if e == nil {
 		e = u.newEntry(n.key)
+	}
+	if next != nil {
+		next.size = size
 	}
 	if len(missing) > 0 {
 		u.announce(e, n, selectors)

@@ -32,10 +32,7 @@ func (r *reference) subscribers(yield func(*Subscription) bool) {
 // tenant returns that of the latest subscriber, and whether there is any.
 func (r *reference) tenant() (tenant string, subscribed bool) {
 	for s := range r.subscribers {
-		if o, ok := s.subscriber.(source.Observer); ok {
-			return o.Observer().Namespace, true
-		}
-		return "", true
+		return source.TenantOf(s.subscriber), true
 	}
 	return "", false
 }

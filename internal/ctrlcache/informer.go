@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/ondemand"
 	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
@@ -100,6 +99,9 @@ func (i *informer) get(ctx context.Context, key client.ObjectKey, out client.Obj
 func (i *informer) list(ctx context.Context, out client.ObjectList, options *client.ListOptions) error {
 	if scope, possible := ondemand.ScopeOf(options.Namespace, options.LabelSelector); possible {
 		q := source.Query{Namespace: scope.Namespace, Selector: scope.Selector}
+		if !i.namespaced {
+			q.Namespace = ""
+		}
 		if options.FieldSelector != nil {
 			q.Fields = options.FieldSelector.String()
 		}
@@ -125,7 +127,7 @@ const maxWait = 30 * time.Second
 func (i *informer) prepare(ctx context.Context, key client.ObjectKey, q source.Query) error {
 	if pass := source.PassOf(ctx); pass != nil {
 		q.From, q.Kind = &i.subscriptions, i.kind.gvk
-		if _, err := pass.Depend(q, nil); failure.ReasonOf(err) == failure.Refused {
+		if _, err := pass.Depend(ctx, q, ondemand.Prepare(ctx, i.ctx.Done())); err != nil && !errors.Is(err, source.ErrNoPass) {
 			return err
 		}
 	}

@@ -87,6 +87,8 @@ type kind struct {
 	// mu is held while informer or layout is made.
 	mu     sync.Mutex
 	layout atomic.Pointer[layout]
+	// elsewhere is the layout in other clusters.
+	elsewhere *layout
 }
 
 // A layout is how a kind is read on demand.
@@ -108,9 +110,27 @@ type part struct {
 	reader *ondemand.Reader
 }
 
-// layoutFor waits for discovery the first time. If the kind is not served, a read goes
+// layoutOf returns that for the cluster of ctx. The manager's options are about its own
+// cluster, so none applies to another.
+func (k *kind) layoutOf(ctx context.Context) (*layout, error) {
+	if !k.cache.elsewhere(ctx) {
+		return k.ownLayout(ctx)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.elsewhere == nil {
+		l := &layout{namespaced: true} // the engine ignores the namespace of a kind that has none
+		if err := k.addReaders(l, configs{cache.AllNamespaces: {}}); err != nil {
+			return nil, err
+		}
+		k.elsewhere = l
+	}
+	return k.elsewhere, nil
+}
+
+// ownLayout waits for discovery the first time. If the kind is not served, a read goes
 // ahead all the same, so that it gets the error and the wake that any other does.
-func (k *kind) layoutFor(ctx context.Context) (*layout, error) {
+func (k *kind) ownLayout(ctx context.Context) (*layout, error) {
 	known := k.layout.Load()
 	if known != nil && !known.resource.Empty() {
 		return known, nil
@@ -129,7 +149,7 @@ func (k *kind) layoutFor(ctx context.Context) (*layout, error) {
 	case known != nil && next.namespaced:
 		next.parts, next.needsInformer, next.follower = known.parts, known.needsInformer, known.follower
 	default:
-		if err := k.addReaders(&next); err != nil {
+		if err := k.addReaders(&next, k.cache.options.configsOf(k.gvk, next.namespaced)); err != nil {
 			return nil, err
 		}
 	}
@@ -137,18 +157,18 @@ func (k *kind) layoutFor(ctx context.Context) (*layout, error) {
 	return &next, nil
 }
 
-func (k *kind) addReaders(l *layout) error {
+func (k *kind) addReaders(l *layout, all configs) error {
 	c := k.cache
 	example, err := k.newObject(c.options.Scheme)
 	if err != nil {
 		return err
 	}
 	newReader := func(gvk schema.GroupVersionKind, s shape.Shape) *ondemand.Reader {
-		return ondemand.NewReader(c.ctx, ondemand.Config{Source: c.source, Kind: gvk, Shape: s, Lease: Lease})
+		return ondemand.NewReader(c.ctx, ondemand.Config{Source: c.source, Kind: gvk, Shape: s, ClusterScoped: !l.namespaced, Lease: Lease})
 	}
 	l.follower = newReader(k.gvk.GroupKind().WithVersion(""), shape.Metadata)
 	l.parts, l.needsInformer = map[string]*part{}, c.options.opaque || c.options.ReaderFailOnMissingInformer
-	for namespace, config := range c.options.configsOf(k.gvk, l.namespaced) {
+	for namespace, config := range all {
 		decoding := &shape.Decoding{ManagedFields: true, Transform: config.Transform}
 		l.parts[namespace] = &part{config, newReader(k.gvk, shape.Decoded(reflect.TypeOf(example).Elem(), decoding))}
 		// What a field selector means is for the server to say.

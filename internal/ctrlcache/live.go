@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -40,6 +39,12 @@ func (c *Cache) Subscribing(inner client.Client, options client.CacheOptions, ow
 	return s, nil
 }
 
+// cannotServe reports whether the client has no way to the connection of ctx. Its requests
+// can impersonate, but not go to another cluster or factory, and a program's own reader does neither.
+func (s *subscribingClient) cannotServe(ctx context.Context) bool {
+	return s.cache.elsewhere(ctx) || s.ownReader && source.TargetOf(ctx).Identity != nil
+}
+
 // bypassing returns the kind of a read that is in a pass and bypasses the cache, or nil.
 func (s *subscribingClient) bypassing(ctx context.Context, object runtime.Object, isList bool) *kind {
 	if source.PassOf(ctx) == nil {
@@ -54,6 +59,9 @@ func (s *subscribingClient) bypassing(ctx context.Context, object runtime.Object
 }
 
 func (s *subscribingClient) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
+	if s.cannotServe(ctx) {
+		return s.cache.Get(ctx, key, out, opts...)
+	}
 	if k := s.bypassing(ctx, out, false); k != nil {
 		if err := k.follow(k.unlessObserver(ctx, key), key, nil); err != nil {
 			return k.translate(ctx, err)
@@ -63,6 +71,9 @@ func (s *subscribingClient) Get(ctx context.Context, key client.ObjectKey, out c
 }
 
 func (s *subscribingClient) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
+	if s.cannotServe(ctx) {
+		return s.cache.List(ctx, out, opts...)
+	}
 	if k := s.bypassing(ctx, out, true); k != nil {
 		options := new(client.ListOptions).ApplyOptions(opts)
 		if err := k.follow(ctx, client.ObjectKey{Namespace: options.Namespace}, options); err != nil {
@@ -79,7 +90,7 @@ func (k *kind) follow(ctx context.Context, key client.ObjectKey, list *client.Li
 	if source.PassOf(ctx) == nil {
 		return nil
 	}
-	l, err := k.layoutFor(ctx)
+	l, err := k.layoutOf(ctx)
 	if err != nil {
 		return err
 	}
@@ -92,38 +103,23 @@ func (k *kind) follow(ctx context.Context, key client.ObjectKey, list *client.Li
 	if list == nil || key.Name != "" {
 		_, err = l.follower.Get(ctx, key.Namespace, key.Name)
 	} else {
-		_, err = l.follower.List(ctx, key.Namespace, list.LabelSelector)
+		selector := list.LabelSelector
+		if _, possible := ondemand.ScopeOf("", selector); !possible {
+			selector = nil // the text of a selector that matches nothing may mean everything to the server
+		}
+		_, err = l.follower.List(ctx, key.Namespace, selector)
 	}
-	if failure.ReasonOf(err) == failure.Refused {
+	// It is pending only for a ReferenceGrant, and the wait for one of those may be cut short.
+	if reason := failure.ReasonOf(err); reason == failure.Refused || reason == failure.Pending || ctx.Err() != nil {
 		return err
 	}
 	return nil
 }
 
 // listByField asks the server, since without an index only it knows what a field is.
-func (k *kind) listByField(ctx context.Context, p *part, options *client.ListOptions) (found []*shape.Object, err error) {
-	scope, possible := ondemand.ScopeOf(options.Namespace, options.LabelSelector)
-	if !possible {
-		return nil, nil
-	}
+func (k *kind) listByField(ctx context.Context, p *part, options *client.ListOptions) ([]*shape.Object, error) {
 	if err := k.follow(ctx, client.ObjectKey{Namespace: options.Namespace}, options); err != nil {
 		return nil, err
 	}
-	list, err := k.newList(k.cache.options.Scheme)
-	if err != nil {
-		return nil, err
-	}
-	options.LabelSelector, options.Raw = nil, &metav1.ListOptions{LabelSelector: scope.Selector}
-	if err := k.cache.live.List(ctx, list, options); err != nil {
-		return nil, err
-	}
-	err = meta.EachListItem(list, func(item runtime.Object) error {
-		item.GetObjectKind().SetGroupVersionKind(k.gvk)
-		o := shape.IdentityOf(item.(metav1.Object))
-		o.Value = item
-		p.reader.Shape().Transform(k.gvk.Kind, o)
-		found = append(found, o)
-		return nil
-	})
-	return found, err
+	return p.reader.Fetch(ctx, options.Namespace, options.LabelSelector, options.FieldSelector.String())
 }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
@@ -29,9 +29,20 @@ func WithReconciled(ctx context.Context, gk *schema.GroupKind) context.Context {
 	return context.WithValue(ctx, reconciledKey{}, gk)
 }
 
+// targeted reports whether a read is not for the manager's own connection, and so must
+// have nothing to do with its informers.
+func (c *Cache) targeted(ctx context.Context) bool {
+	return source.TargetOf(ctx) != source.Target{} || source.In(ctx, c.source) != c.source
+}
+
+// elsewhere reports whether a read may be for another cluster than the manager's.
+func (c *Cache) elsewhere(ctx context.Context) bool {
+	return source.TargetOf(ctx).Cluster != nil || source.In(ctx, c.source) != c.source
+}
+
 // unlessObserver takes the pass out of a context if the object is its observer.
 func (k *kind) unlessObserver(ctx context.Context, key client.ObjectKey) context.Context {
-	if pass := source.PassOf(ctx); pass != nil && pass.Observer() == key {
+	if pass := source.PassOf(ctx); pass != nil && pass.Observer() == key && !k.cache.targeted(ctx) {
 		if gk, ok := ctx.Value(reconciledKey{}).(*schema.GroupKind); ok && *gk == k.gvk.GroupKind() {
 			return context.WithValue(ctx, source.PassKey{}, struct{}{})
 		}
@@ -42,15 +53,15 @@ func (k *kind) unlessObserver(ctx context.Context, key client.ObjectKey) context
 // route returns the informer that serves the kind, or else its layout. It returns neither
 // where the read is for controller-runtime's cache to refuse.
 func (k *kind) route(ctx context.Context) (*informer, *layout, error) {
-	if i := k.informer.Load(); i != nil {
+	if i := k.informer.Load(); i != nil && !k.cache.targeted(ctx) {
 		return i, nil, nil
 	}
 	if !k.cache.started.Load() {
 		return nil, nil, &cache.ErrCacheNotStarted{}
 	}
-	l, err := k.layoutFor(ctx)
+	l, err := k.layoutOf(ctx)
 	switch {
-	case err != nil || !l.needsInformer:
+	case err != nil || !l.needsInformer || k.cache.targeted(ctx):
 		return nil, l, err
 	case k.cache.options.ReaderFailOnMissingInformer:
 		return nil, nil, nil
@@ -112,8 +123,11 @@ func (k *kind) get(ctx context.Context, l *layout, key client.ObjectKey, out cli
 		return k.outsideCache(key.Namespace)
 	}
 	found, err := p.reader.Get(ctx, key.Namespace, key.Name)
-	if k.hasSibling.Load() && (err == nil || apierrors.IsNotFound(err)) && k.catchUpByName(l, p, key, found) {
+	if k.hasSibling.Load() && !k.cache.targeted(ctx) && (err == nil || apierrors.IsNotFound(err)) && k.catchUpByName(l, p, key, found) {
 		found, err = p.reader.Get(ctx, key.Namespace, key.Name)
+	}
+	if err == nil && selectsByField(p.Config) {
+		found, err = p.selectedByField(ctx, found)
 	}
 	switch {
 	case err != nil:
@@ -138,6 +152,15 @@ func assign(out, value runtime.Object) error {
 	return nil
 }
 
+// selectedByField asks the server whether the part's field selector matches an object.
+func (p *part) selectedByField(ctx context.Context, o *shape.Object) (*shape.Object, error) {
+	found, err := p.reader.Fetch(ctx, o.Namespace, nil, fields.AndSelectors(p.FieldSelector, fields.OneTermEqualSelector(metav1.ObjectNameField, o.Name)).String())
+	if len(found) == 0 {
+		return nil, err
+	}
+	return found[0], nil
+}
+
 // selects takes nil for an object that is absent.
 func (p *part) selects(o *shape.Object) bool {
 	return o != nil && (p.LabelSelector == nil || p.LabelSelector.Matches(o.Labels))
@@ -150,55 +173,6 @@ func (p *part) handOut(o *shape.Object, noCopy *bool) runtime.Object {
 		return value
 	}
 	return value.DeepCopyObject()
-}
-
-func (k *kind) list(ctx context.Context, l *layout, out client.ObjectList, options *client.ListOptions) error {
-	if options.Continue != "" {
-		return errors.New("a cache cannot continue a list; page through GetAPIReader instead")
-	}
-	namespaces := []string{options.Namespace}
-	if !l.namespaced || options.Namespace == "" {
-		namespaces = slices.Sorted(maps.Keys(l.parts))
-	}
-	var items []runtime.Object
-	var misfit error
-	for _, namespace := range namespaces {
-		p, cached := in(l.parts, namespace)
-		if !cached {
-			return k.outsideCache(namespace)
-		}
-		found, err := k.listPart(ctx, l, p, namespace, options)
-		if err != nil {
-			return err
-		}
-		for _, o := range found {
-			switch home, _ := in(l.parts, o.Namespace); {
-			case home != p, options.Limit > 0 && int64(len(items)) == options.Limit:
-			case o.Err != nil:
-				misfit = o.Err
-			default:
-				items = append(items, p.handOut(o, options.UnsafeDisableDeepCopy))
-			}
-		}
-	}
-	// This is what controller-runtime's cache sets, so that a loop over pages fails.
-	out.SetContinue("continue-not-supported")
-	if err := meta.SetList(out, items); err != nil {
-		return err
-	}
-	return misfit
-}
-
-func (k *kind) listPart(ctx context.Context, l *layout, p *part, namespace string, options *client.ListOptions) ([]*shape.Object, error) {
-	selector := both(options.LabelSelector, p.LabelSelector)
-	if options.FieldSelector != nil && !options.FieldSelector.Empty() {
-		return k.listByField(ctx, p, &client.ListOptions{Namespace: namespace, LabelSelector: selector, FieldSelector: options.FieldSelector})
-	}
-	found, err := p.reader.List(ctx, namespace, selector)
-	if k.hasSibling.Load() && err == nil && k.catchUpBySelector(l, namespace, selector, found) {
-		return p.reader.List(ctx, namespace, selector)
-	}
-	return found, err
 }
 
 // translate makes an error of ours match the predicates that callers of a client use.

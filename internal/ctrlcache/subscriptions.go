@@ -56,6 +56,12 @@ func (ss *subscriptions) addIndex(field string, extract client.IndexerFunc) {
 	ss.indexes = indexes
 }
 
+func (ss *subscriptions) allIndexes() map[string]client.IndexerFunc {
+	ss.mu.Lock()
+	defer ss.mu.Unlock()
+	return ss.indexes
+}
+
 // Subscribe takes a query whose selectors are the text of valid ones.
 func (ss *subscriptions) Subscribe(q source.Query, subscriber source.Subscriber) source.Subscription {
 	s := &subscription{of: ss, query: q, subscriber: subscriber, anchor: anchor{namespace: q.Namespace, name: q.Name}}

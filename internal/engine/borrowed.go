@@ -66,7 +66,7 @@ func (b *borrowed) follow() {
 	}
 	defer func() { _ = b.from.informer.RemoveEventHandler(handle) }() // it fails only for a foreign handle
 
-	bound := b.kind.engine.config.StalenessBound
+	bound := b.kind.engine.factory.config.StalenessBound
 	after(b.ctx, bound, func() { b.fail(fmt.Sprintf("its registered informer has not synced within %v", bound)) })
 	select {
 	case <-b.ctx.Done():

@@ -92,7 +92,7 @@ func (r *remote) mayAskForUnwanted() bool {
 
 // maySpare is false for Secrets, whose annotations may hold their data too.
 func (r *remote) maySpare() bool {
-	return r.route.resource.GroupResource() != secrets && r.engine.config.IdleGrace > 0
+	return r.route.resource.GroupResource() != secrets && r.engine.factory.config.IdleGrace > 0
 }
 
 // A bulk is one paged read of a namespace or the cluster, in place of many fills.

@@ -30,12 +30,15 @@ func (w *watcher) denied(denial kinds.Denial) {
 		if w.spec.Wide {
 			told.Verb = "watch"
 		}
-		w.failure = &cache.Failure{Reason: failure.Forbidden, Err: func(scope kinds.Scope) error { return r.route.resource.Forbidden(scope, told) }}
+		w.failure = &cache.Failure{
+			Reason: failure.Forbidden, Impersonation: denial.Impersonate != "",
+			Err: func(scope kinds.Scope) error { return r.route.resource.Forbidden(scope, told) },
+		}
 		w.show(string(failure.Forbidden), r.route.resource.Forbidden(w.spec.Scope, denial))
 	}
 
 	// No narrower watch has better credentials.
-	if !w.spec.Wide || denial.Unauthenticated {
+	if !w.spec.Wide || denial.Unauthenticated || denial.Impersonate != "" {
 		if changed {
 			w.takeBack()
 		}
@@ -95,7 +98,7 @@ func (w *watcher) review(then func(access.Rules)) {
 }
 
 func (w *watcher) grant() access.Grant {
-	return access.Grant{Resource: w.spec.Resource.GroupResource(), Namespace: w.home.name}
+	return access.Grant{Resource: w.spec.Resource.GroupResource(), Namespace: w.home.name, Identity: keyOf(w.remote.engine.identity)}
 }
 
 func (w *watcher) awaitProbe() {

@@ -2,7 +2,9 @@ package engine
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,7 +27,7 @@ const (
 
 // discovery keeps the catalog of kinds fresh. One round serves all kinds.
 type discovery struct {
-	engine *Engine
+	cluster *cluster
 	// wanted asks for a round soon, and needed for one now.
 	wanted, needed chan struct{}
 
@@ -41,17 +43,17 @@ type round struct {
 	groups []string
 	done   chan struct{}
 
-	// started is the round's place in Engine.order.
+	// started is the round's place in cluster.order.
 	started    uint64
 	catalog    *kinds.Catalog
 	err        error
 	failingFor time.Duration
 }
 
-func newDiscovery(e *Engine) *discovery {
+func newDiscovery(c *cluster) *discovery {
 	return &discovery{
-		engine: e,
-		wanted: make(chan struct{}, 1), needed: make(chan struct{}, 1),
+		cluster: c,
+		wanted:  make(chan struct{}, 1), needed: make(chan struct{}, 1),
 		next: &round{done: make(chan struct{})},
 	}
 }
@@ -96,8 +98,8 @@ func (d *discovery) due(probesWaited time.Duration) bool {
 	if age < min(max(probesWaited, access.MinGap+turn/2), access.PromptScopes*turn+turn/2) {
 		return false
 	}
-	wanted, unresolved := d.engine.wantsDiscovery()
-	return wanted && (unresolved || suspect || age >= d.engine.config.AccessRecheck)
+	wanted := d.cluster.wantedKinds()
+	return len(wanted) > 0 && (suspect || age >= d.cluster.factory.config.AccessRecheck || slices.ContainsFunc(wanted, (*kind).isUnresolved))
 }
 
 func (d *discovery) run(ctx context.Context) {
@@ -121,7 +123,7 @@ func (d *discovery) run(ctx context.Context) {
 
 		start := time.Now()
 		r := d.begin()
-		r.catalog, r.err = d.engine.connection.Server.Discover(ctx, r.groups)
+		r.catalog, r.err = d.cluster.client.Discover(ctx, r.groups)
 		if ctx.Err() != nil {
 			return
 		}
@@ -137,8 +139,8 @@ func (d *discovery) run(ctx context.Context) {
 			r.failingFor = time.Since(failingSince)
 		}
 		close(r.done)
-		for _, k := range d.engine.allKinds() {
-			d.engine.update(k, func() { k.discovered(r) })
+		for _, k := range d.cluster.wantedKinds() {
+			k.engine.update(k, func() { k.discovered(r) })
 		}
 	}
 }
@@ -151,8 +153,8 @@ func (d *discovery) begin() *round {
 	r := d.next
 	d.next, d.lastRound = &round{done: make(chan struct{})}, time.Now()
 	d.mu.Unlock()
-	r.started = d.engine.order.Add(1)
-	for _, k := range d.engine.allKinds() {
+	r.started = d.cluster.order.Add(1)
+	for _, k := range d.cluster.wantedKinds() {
 		r.groups = append(r.groups, k.Group)
 	}
 	return r
@@ -168,7 +170,7 @@ func (d *discovery) resolve(ctx context.Context, kind schema.GroupVersionKind) (
 		return d.resolveAfresh(ctx, kind)
 	}
 	known, err := catalog.Resolve(kind)
-	if err == nil && age <= d.engine.config.AccessRecheck+roundInterval {
+	if err == nil && age <= d.cluster.factory.config.AccessRecheck+roundInterval {
 		return known, nil
 	}
 	current, freshErr := d.resolveAfresh(ctx, kind)
@@ -195,20 +197,27 @@ func (d *discovery) afresh(ctx context.Context, kind schema.GroupVersionKind) (*
 	d.mu.Unlock()
 	select {
 	case <-ctx.Done():
-		return nil, discoveryFailed(kind, context.Cause(ctx))
-	case <-d.engine.ctx.Done():
-		return nil, discoveryFailed(kind, errStopped)
+		return nil, d.failed(kind, context.Cause(ctx))
+	case <-d.cluster.ctx.Done():
+		return nil, d.failed(kind, errStopped)
 	case <-r.done:
 	}
 	if r.err != nil {
-		return nil, discoveryFailed(kind, r.err)
+		return nil, d.failed(kind, r.err)
 	}
 	return r.catalog, nil
 }
 
-func discoveryFailed(kind schema.GroupVersionKind, cause error) error {
-	if kubeapi.Code(cause) == http.StatusUnauthorized {
-		return failure.New(failure.Forbidden, "cannot look up kind %q: %s", kind.GroupKind(), kinds.Denial{Cause: cause.Error(), Unauthenticated: true}.Advice())
+func (d *discovery) failed(kind schema.GroupVersionKind, cause error) error {
+	subject := fmt.Sprintf("kind %q", kind.GroupKind())
+	if name := d.cluster.key.name; name != "" {
+		subject += fmt.Sprintf(" in cluster %.64q", name)
 	}
-	return failure.New(failure.Unavailable, "cannot look up kind %q: discovery failed: %v", kind.GroupKind(), cause)
+	switch {
+	case kubeapi.Code(cause) == http.StatusUnauthorized:
+		return failure.New(failure.Forbidden, "cannot look up %s: %s", subject, kinds.Denial{Cause: cause.Error(), Unauthenticated: true}.Advice())
+	case kubeapi.Denied(cause):
+		return failure.New(failure.Forbidden, "cannot look up %s: discovery is forbidden: %v", subject, cause)
+	}
+	return failure.New(failure.Unavailable, "cannot look up %s: discovery failed: %v", subject, cause)
 }

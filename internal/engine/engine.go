@@ -2,67 +2,41 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"go.opentelemetry.io/otel/metric"
-	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/flowcontrol"
 
-	"github.com/duckwatch/duckwatch/internal/access"
 	"github.com/duckwatch/duckwatch/internal/cache"
-	"github.com/duckwatch/duckwatch/internal/kubeapi"
-	"github.com/duckwatch/duckwatch/internal/pace"
-	"github.com/duckwatch/duckwatch/internal/plan"
 	"github.com/duckwatch/duckwatch/internal/source"
-	"github.com/duckwatch/duckwatch/internal/telemetry"
 	"github.com/duckwatch/duckwatch/internal/watch"
-	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
-// Config holds what package duck documents as options.
-type Config struct {
-	IdleGrace      time.Duration
-	AccessRecheck  time.Duration
-	StalenessBound time.Duration
-	StallTimeout   time.Duration
-	Widest         plan.Width
-	KindLimit      int
-	WatchLimit     int
-
-	// Server is the address that the connection is to, as a writes.Write has it.
-	Server string
-	// LiveRate, if set, limits live reads.
-	LiveRate flowcontrol.RateLimiter
-	Logger   *zap.SugaredLogger
-	Meters   metric.MeterProvider
-}
-
-// An Engine is a source.Source backed by one connection to an API server.
+// An Engine serves the queries of one connection.
 type Engine struct {
-	ctx    context.Context // the lifetime of every watch
-	config Config
-	// connection holds the server, the scheduler and the metrics.
+	*cluster
+	ctx  context.Context // the lifetime of every watch
+	stop context.CancelFunc
+	// identity is nil for that of the cluster's own configuration.
+	identity *source.Identity
+	// connection holds the server, the scheduler, the logger and the metrics.
 	connection *watch.Shared
-	discovery  *discovery
-	prober     access.Prober
-	quota      quota
-	deletions  writes.Deletions
-	// order numbers events whose sequence matters, where clocks might tie.
-	order   atomic.Uint64
-	stopped atomic.Pointer[time.Time]
+
+	// These are for an Engine that is not the Factory's own. Factory.mu guards the first four.
+	handle     *handle
+	users      int
+	lastUsed   time.Time
+	lastTenant string
+	// refusal is the error of every read while the connection has no place in the quota.
+	refusal atomic.Pointer[error]
 
 	// moving is held while subscriptions are moved between caches.
 	moving sync.Mutex
-
 	// mu guards the kinds and all their fields. It is held for reading while a
 	// subscription is added to a cache, so that none is added by an outdated route.
 	mu        sync.RWMutex
@@ -72,76 +46,37 @@ type Engine struct {
 	withContent map[schema.GroupKind]string
 }
 
-var _ source.Source = (*Engine)(nil)
-
-// New starts an engine that makes no request until it is asked for something,
-// and stops with ctx.
-func New(ctx context.Context, server kubeapi.Server, config Config) (*Engine, error) {
+// newEngine needs Factory.mu.
+func (c *cluster) newEngine(identity *source.Identity) *Engine {
+	config := &c.factory.config
 	e := &Engine{
-		ctx:    ctx,
-		config: config,
+		cluster: c, identity: identity, kinds: map[schema.GroupKind]*kind{},
 		connection: &watch.Shared{
-			Server: server, Scheduler: pace.NewScheduler(), Logger: config.Logger,
+			Server: c.client, Scheduler: c.scheduler, Logger: c.logger, Metrics: c.factory.metrics,
 			AccessRecheck: config.AccessRecheck, StalenessBound: config.StalenessBound, StallTimeout: config.StallTimeout,
 		},
-		quota:       quota{kindLimit: config.KindLimit, watchLimit: config.WatchLimit},
-		kinds:       map[schema.GroupKind]*kind{},
-		informers:   map[schema.GroupKind][]*registration{},
-		withContent: map[schema.GroupKind]string{},
 	}
-	e.discovery = newDiscovery(e)
-	var err error
-	if e.connection.Metrics, err = telemetry.New(config.Meters, e.gauges); err != nil {
-		return nil, fmt.Errorf("registering metrics: %w", err)
+	if identity != nil {
+		e.connection.Server, e.connection.Frugal = c.client.As(identity.ImpersonationConfig), true
+		e.connection.Logger = c.logger.WithLazy("user", identity.UserName)
 	}
-	go e.discovery.run(ctx)
-	go e.run(ctx)
-	return e, nil
+	e.ctx, e.stop = context.WithCancel(c.ctx)
+	c.engines[keyOf(identity)] = e
+	return e
 }
 
-// run hands out the turns that everything which waits must share.
-func (e *Engine) run(ctx context.Context) {
-	ticker := time.NewTicker(access.TurnInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			// Caches stay readable for the staleness bound, so that a controller
-			// which drains its queue on the way out reports no outage.
-			e.stopped.Store(new(time.Now()))
-			e.connection.Metrics.Close()
-			return
-		case <-ticker.C:
-		}
-		if e.discovery.due(e.prober.LongestWait()) {
-			e.discovery.request()
-		} else {
-			e.prober.GiveTurn(e.config.AccessRecheck)
-		}
-		if e.quota.takeRelief() {
-			e.retryRefused()
-		}
+func keyOf(identity *source.Identity) string {
+	if identity == nil {
+		return ""
 	}
+	return identity.Key
 }
 
-var errStopped = errors.New("the informer factory has stopped")
-
-// expired reports whether the engine stopped too long ago to be believed.
-func (e *Engine) expired() bool {
-	stopped := e.stopped.Load()
-	return stopped != nil && time.Since(*stopped) > e.config.StalenessBound
-}
-
-// retryRefused asks again for what the quota refused.
-func (e *Engine) retryRefused() {
-	for _, k := range e.allKinds() {
-		e.update(k, func() {})
+func (e *Engine) user() string {
+	if e.identity == nil {
+		return ""
 	}
-	for _, s := range e.allSupplies() {
-		if r, ok := s.supplier.(*remote); ok {
-			s.locked(r.retryRefused)
-		}
-	}
+	return e.identity.UserName
 }
 
 func (e *Engine) allKinds() []*kind {
@@ -161,7 +96,7 @@ func (e *Engine) allSupplies() (all []*supply) {
 
 // Subscribe adds a subscription. Its watch and its fill, if it needs them, start later.
 func (e *Engine) Subscribe(q source.Query, subscriber source.Subscriber) (s source.Subscription) {
-	e.withCache(q, func(c *cache.Cache) { s = c.Subscribe(q, subscriber) })
+	e.withCache(q, source.TenantOf(subscriber), func(c *cache.Cache) { s = c.Subscribe(q, subscriber) })
 	return s
 }
 

@@ -68,7 +68,7 @@ func (e *Engine) fetch(ctx context.Context, resource kinds.Resource, q source.Qu
 	if err := resource.Admit(q); err != nil {
 		return nil, true, err
 	}
-	target := kubeapi.Target{Resource: resource, Scope: resource.ScopeOf(q), Format: shape.JSON}
+	target := kubeapi.Target{Resource: resource, Scope: resource.ScopeOf(q), Format: shape.JSON, Fields: q.Fields}
 	if q.Shape.OnlyMetadata() {
 		target.Format = shape.OnlyMetadata
 	} else if q.Shape.Native(resource.GroupVersionKind()) {
@@ -101,8 +101,8 @@ func (e *Engine) fetch(ctx context.Context, resource kinds.Resource, q source.Qu
 
 // request makes one attempt at a live read, in its turn.
 func (e *Engine) request(ctx context.Context, target kubeapi.Target, s shape.Shape) (objects []*shape.Object, err error) {
-	if e.config.LiveRate != nil {
-		if err := e.config.LiveRate.Wait(ctx); err != nil {
+	if e.liveRate != nil {
+		if err := e.liveRate.Wait(ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -272,10 +272,10 @@ func (r *remote) retry(f *fill, err error, began time.Time) {
 	if failingFor >= r.engine.connection.Patience() && r.ctx.Err() == nil {
 		if f.failure == nil {
 			f.failure = r.unavailable(err)
-			r.engine.config.Logger.Warnw("A fill keeps failing", "fill", r.route.resource.Describe(f.scope), "error", err.Error())
+			r.engine.connection.Logger.Warnw("A fill keeps failing", "fill", r.route.resource.Describe(f.scope), "error", err.Error())
 		}
 		which := cache.OnlyUnserved
-		if failingFor >= r.engine.config.StalenessBound {
+		if failingFor >= r.engine.factory.config.StalenessBound {
 			which = cache.All
 		}
 		// An event may have brought the content meanwhile, or a narrow watch taken over.

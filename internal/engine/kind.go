@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -8,6 +9,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/cache"
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/quota"
 	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
@@ -24,9 +26,13 @@ type kind struct {
 
 	// emptying are the supplies whose subscriptions are being moved, if any are.
 	emptying []*supply
-	// counted says that the kind holds a place in the quota, and refused that it
-	// was denied one.
-	counted, refused bool
+	// counted says that the kind holds a place in the quota, and refusal is why it was
+	// denied one. tenants are those that it last asked for one for.
+	counted bool
+	refusal error
+	tenants []string
+	// tooHeavy holds the errors of the references that the limits on bytes have refused.
+	tooHeavy map[cache.Use]error
 	// unordered says that the server's resourceVersions cannot be compared.
 	unordered bool
 	// rerouted says that some query's route has changed, and it has yet to be moved.
@@ -37,7 +43,7 @@ type kind struct {
 type resolution struct {
 	resource kinds.Resource
 	err      error
-	// asked is when it was first wanted, as a place in Engine.order.
+	// asked is when it was first wanted, as a place in cluster.order.
 	asked uint64
 	since time.Time
 }
@@ -56,13 +62,13 @@ type route struct {
 	scope kinds.Scope
 
 	// blocked is set for the queries of a version that cannot be served, and rejected
-	// for those that the resource does not admit. cause is the text of their error.
+	// for those that the resource or a limit does not admit. cause is the text of their error.
 	blocked, rejected bool
 	version, cause    string
 }
 
 // route says where a query belongs, and what error it gets there, if any.
-func (k *kind) route(q source.Query) (route, error) {
+func (k *kind) route(q source.Query, tenant string) (route, error) {
 	resolved := k.versions[q.Kind.Version]
 	r := route{resource: resolved.resource, onlyMetadata: q.Shape.OnlyMetadata()}
 	if version, together := k.engine.withContent[k.GroupKind]; together && q.Shape == shape.Metadata && resolved.resolved() {
@@ -76,6 +82,8 @@ func (k *kind) route(q source.Query) (route, error) {
 		r.version = q.Kind.Version
 	} else if err = r.resource.Admit(q); err != nil {
 		r.rejected = true
+	} else if err = k.tooHeavy[cache.UseOf(q, tenant)]; err != nil {
+		r.rejected = true
 	} else if r.informer = k.engine.informerFor(q, r.resource); r.informer == nil && k.unordered {
 		r.alone, r.scope = true, r.resource.ScopeOf(q)
 	}
@@ -87,25 +95,26 @@ func (k *kind) route(q source.Query) (route, error) {
 
 // obstacle returns why a version cannot be watched at all, or nil.
 func (k *kind) obstacle(r *resolution) error {
-	switch {
+	switch err := k.engine.obstacle(); {
+	case err != nil:
+		return err
 	case !r.resolved():
 		return r.err
 	case !r.resource.Watchable:
 		return r.resource.Unwatchable()
-	case k.refused:
-		return failure.New(failure.Refused,
-			"reference refused: %s would pass the limit of %d watched kinds; raise it with duck.WithKindLimit",
-			k.GroupKind, k.engine.config.KindLimit)
 	}
-	return nil
+	return k.refusal
 }
 
 // withCache calls use with the cache that a query belongs in, new if need be.
-func (e *Engine) withCache(q source.Query, use func(*cache.Cache)) {
+func (e *Engine) withCache(q source.Query, tenant string, use func(*cache.Cache)) {
 	e.mu.RLock()
 	if k := e.kinds[q.Kind.GroupKind()]; k != nil && k.versions[q.Kind.Version] != nil {
-		if r, _ := k.route(q); k.supplies[r] != nil {
+		if r, _ := k.route(q, tenant); k.supplies[r] != nil {
 			defer e.mu.RUnlock()
+			if k.refusal != nil {
+				e.factory.newlyRefused.Store(true)
+			}
 			use(k.supplies[r].cache)
 			return
 		}
@@ -119,10 +128,13 @@ func (e *Engine) withCache(q source.Query, use func(*cache.Cache)) {
 		k = &kind{GroupKind: q.Kind.GroupKind(), engine: e, versions: map[string]*resolution{}, supplies: map[route]*supply{}}
 		e.kinds[k.GroupKind] = k
 	}
+	if !k.counted && !slices.Contains(k.tenants, tenant) {
+		k.tenants = append(k.tenants, tenant)
+	}
 	if k.versions[q.Kind.Version] == nil {
 		k.ask(q.Kind.Version)
 	}
-	r, err := k.route(q)
+	r, err := k.route(q, tenant)
 	if k.supplies[r] == nil {
 		k.add(newSupply(k, r, err))
 		k.supplies[r].schedule() // this closes it again if use adds nothing
@@ -138,7 +150,7 @@ func (k *kind) ask(version string) {
 	if catalog := k.engine.discovery.latest(); catalog != nil {
 		r.resource, _ = catalog.Resolve(k.WithVersion(version))
 	}
-	if !r.resolved() {
+	if !r.resolved() && k.engine.obstacle() == nil {
 		k.engine.discovery.request()
 	}
 	k.updateQuotaPlace()
@@ -153,12 +165,12 @@ func (k *kind) discovered(round *round) {
 		gvk := k.WithVersion(version)
 		if round.err != nil {
 			// A resolved kind has its watches to tell it of an outage.
-			bound := k.engine.config.StalenessBound
+			bound := k.engine.factory.config.StalenessBound
 			if r.err == nil {
 				bound = k.engine.connection.Patience()
 			}
 			if !r.resolved() && round.failingFor >= bound {
-				k.resolve(r, kinds.Resource{}, discoveryFailed(gvk, round.err))
+				k.resolve(r, kinds.Resource{}, k.engine.discovery.failed(gvk, round.err))
 			}
 			continue
 		}
@@ -186,25 +198,52 @@ func (k *kind) updateQuotaPlace() {
 	for _, r := range k.versions {
 		wanted = wanted || r.resource.Watchable
 	}
-	switch quota := &k.engine.quota; {
-	case wanted && !k.counted:
-		k.counted = quota.takeKind()
-	case !wanted && k.counted:
+	var refusal error
+	switch kinds := &k.engine.factory.kindQuota; {
+	case !wanted || k.engine.obstacle() != nil:
 		k.counted = false
-		quota.returnKind()
+		kinds.Return(k.GroupKind, k)
+	case !k.counted:
+		refusal = kinds.Take(quota.Request[schema.GroupKind]{Key: k.GroupKind, Holder: k, Tenants: k.tenants}, k.GroupKind)
+		k.counted = refusal == nil
 	}
-	refused := wanted && !k.counted
-	k.refused, k.rerouted = refused, k.rerouted || refused != k.refused
+	if (refusal == nil) != (k.refusal == nil) {
+		k.refusal, k.rerouted = refusal, true
+	}
 }
 
-// wantsDiscovery reports whether any kind is wanted, and any that is not known.
-func (e *Engine) wantsDiscovery() (wanted, unresolved bool) {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	for _, k := range e.kinds {
-		for _, r := range k.versions {
-			unresolved = unresolved || !r.resolved()
+// Tenants returns those that subscribe to the kind.
+func (k *kind) Tenants() []string {
+	k.engine.mu.RLock()
+	supplies := k.readSupplies()
+	k.engine.mu.RUnlock()
+	return tenantsOf(supplies)
+}
+
+// Evicted has the kind ask for a place on behalf of all its tenants, or if it is idle of
+// those that it had.
+func (k *kind) Evicted() {
+	tenants := k.Tenants()
+	k.engine.update(k, func() {
+		if k.counted = false; len(tenants) > 0 {
+			k.tenants = tenants
+		}
+	})
+}
+
+func (k *kind) isRefused() bool {
+	k.engine.mu.RLock()
+	defer k.engine.mu.RUnlock()
+	return k.refusal != nil
+}
+
+func (k *kind) isUnresolved() bool {
+	k.engine.mu.RLock()
+	defer k.engine.mu.RUnlock()
+	for _, r := range k.versions {
+		if !r.resolved() {
+			return true
 		}
 	}
-	return len(e.kinds) > 0, unresolved
+	return false
 }

@@ -25,9 +25,10 @@ import (
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/internal/writes"
 	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
-var modelSeeds = flag.Uint64("model.seeds", 12, "how many seeds the model test runs")
+var modelSeeds = flag.Uint64("model.seeds", 18, "how many seeds the model test runs")
 
 // TestRandomHistoriesKeepTheGuarantees runs random passes, writes, faults and
 // changes of demand, rights and kinds against a log of what was true at each
@@ -71,6 +72,13 @@ type model struct {
 	// hot objects get most writes and reads, so that they race with fills.
 	hot []types.NamespacedName
 
+	// user and token say which connection the observers read from. Both are empty for the
+	// factory's own, and a token means another cluster.
+	user, token string
+	rotations   int
+	// outsiders is a tracker for the reads of other connections.
+	outsiders *tracker.Tracker
+
 	// watchLimit is set if it is low enough to be met.
 	watchLimit int
 	// borrowed is the namespace of a registered informer, if there is one.
@@ -113,7 +121,9 @@ func newModel(t *testing.T, seed uint64) *model {
 		m.auditor = &auditor{Source: s, t: t, woken: map[types.NamespacedName]map[need]source.ChangeType{}}
 		return m.auditor
 	})
-	if seed%6 == 3 {
+	if seed%18 >= 12 {
+		m.user, m.token = []string{"tenant", "", "tenant"}[seed%3], []string{"", "first", "first"}[seed%3]
+	} else if seed%6 == 3 {
 		m.borrowed = namespaceOf(0)
 		informer := dynamicinformer.NewFilteredDynamicInformer(must(dynamic.NewForConfig(s.config("admin"))), widgets.GroupVersionResource, m.borrowed, 0, nil, nil).Informer()
 		go informer.RunWithContext(t.Context())
@@ -121,6 +131,7 @@ func newModel(t *testing.T, seed uint64) *model {
 			t.Fatal(err)
 		}
 	}
+	m.outsiders = tracker.New(duck.WithInformerFactory(t.Context(), m.factory), func(types.NamespacedName) {})
 	for range 4 {
 		m.hot = append(m.hot, m.coldKey())
 	}
@@ -170,6 +181,7 @@ func (m *model) era() {
 	if m.random.IntN(3) == 0 {
 		m.changeAccess()
 	}
+	rotated := m.random.IntN(300)
 	disruption, disrupted := m.disruption(), m.random.IntN(100)
 	mend, demand := func() {}, 0
 	for step := range 150 {
@@ -183,12 +195,16 @@ func (m *model) era() {
 		case step == disrupted+40:
 			m.server.with(mend)
 		}
+		if step == rotated && m.token != "" {
+			m.rotate()
+		}
 		m.step(demand)
 		if m.random.IntN(2) == 0 {
 			time.Sleep(time.Duration(m.random.IntN(60)) * time.Millisecond)
 		}
 	}
 	m.server.with(mend)
+	m.followRotation()
 	elapse(time.Minute)
 	if m.restricted && m.borrowed != "" {
 		elapse(writes.MaxLag)
@@ -255,7 +271,7 @@ func (m *model) disruption() func() (mend func()) {
 
 // awaitsProbe reports whether a denial that readers see may be out of date.
 func (m *model) awaitsProbe(w source.WatchStatus) bool {
-	if w.State != "Forbidden" || w.Dependents == 0 {
+	if w.State != "Forbidden" || w.Dependents == 0 || w.User == stranger {
 		return false
 	}
 	// A namespace's denial also stands for the names that its rules leave out.
@@ -273,7 +289,11 @@ func (m *model) ownSometimes(key types.NamespacedName, change func()) {
 		return
 	}
 	existed := m.server.objects[key] != nil
-	hear, version := m.own(key, answers[max(m.random.IntN(10)-5, 0)], change), m.server.version()
+	answer := answers[max(m.random.IntN(10)-5, 0)]
+	if answer == otherServer && m.token != "" {
+		answer = whole // only the factory's own cluster is taken to have other addresses
+	}
+	hear, version := m.own(key, answer, change), m.server.version()
 	if !existed && m.server.objects[key] == nil {
 		return // the deletion was refused
 	}
@@ -373,7 +393,7 @@ func (m *model) pass(key types.NamespacedName, needs []need, result error) {
 				// An earlier read of the pass may have set off a fill that concerns this one.
 				synctest.Wait()
 				m.auditor.forget(key, n)
-				o.last[n] = m.sight(ctx, n)
+				o.last[n] = m.sight(m.connect(ctx), n)
 				errs = append(errs, o.last[n].err)
 			}
 		}
@@ -384,13 +404,17 @@ func (m *model) pass(key types.NamespacedName, needs []need, result error) {
 	}
 
 	// Guarantee 6: the dependencies are those of this pass and the last settled.
-	want := map[need]sighting{}
-	maps.Copy(want, o.kept)
-	maps.Copy(want, o.last)
+	want := map[string]bool{}
+	for _, reads := range []map[need]sighting{o.kept, o.last} {
+		for n, s := range reads {
+			want[fmt.Sprint(n.scope, n.how == byTrack, n.how == byMetadata, n.how == byField, n.how == byStruct, s.token)] = true
+		}
+	}
 	explanation, _ := m.tracker.Explain(key)
 	if len(explanation.References) != len(want) {
 		m.t.Fatalf("%s has %d dependencies, want %d", key, len(explanation.References), len(want))
 	}
+	m.readAsOutsiders(key, needs)
 }
 
 // finish checks the rest of guarantee 6.
@@ -399,7 +423,11 @@ func (m *model) finish() {
 		m.t.Fatalf("a cache was thrown away although the server's versions are in order: %v", afresh[0].ContextMap())
 	}
 	m.forgetIf(func(types.NamespacedName) bool { return true })
-	elapse(2 * time.Second)
+	for _, key := range m.outsiders.Observers() {
+		m.outsiders.Forget(key)
+	}
+	elapse(3 * time.Second)
+	expect(m.t, "connections", len(m.factory.Connections()), 1)
 	known := slices.DeleteFunc(m.factory.Watches(), func(w source.WatchStatus) bool { return w.Registered && w.Objects == 0 })
 	if open := m.server.open(); len(open) > 0 || len(known) > 0 {
 		m.t.Fatalf("with no observers, %v are open and %+v are known", open, known)

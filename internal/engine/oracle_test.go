@@ -74,6 +74,8 @@ type sighting struct {
 	err   error
 	// subscribed says that the read made a new subscription.
 	subscribed bool
+	// token is the one that it was made with.
+	token string
 }
 
 func glimpseAll[T any](ctx context.Context, n need, of func(*T) (namespace, name, version string, value int)) (glimpses, error) {
@@ -123,7 +125,7 @@ func (n need) read(ctx context.Context) (glimpses, error) {
 func (m *model) sight(ctx context.Context, n need) sighting {
 	before := m.auditor.subscriptions
 	seen, err := n.read(ctx)
-	s := sighting{subscribed: m.auditor.subscriptions > before, version: m.server.version(), since: map[types.NamespacedName]int{}}
+	s := sighting{subscribed: m.auditor.subscriptions > before, token: m.token, version: m.server.version(), since: map[types.NamespacedName]int{}}
 	if err != nil && !apierrors.IsNotFound(err) {
 		s.err = err
 	}
@@ -245,6 +247,8 @@ func (m *model) checkWakes(key types.NamespacedName, o *modelObserver) {
 		may = may || change == caughtUp || change == source.Synced && (m.troubled || s.subscribed)
 		// A cache that starts afresh needs new places for its watches.
 		may = may || change == "Refused" && m.watchLimit > 0
+		// A pass that did not settle keeps what was read with the credentials before.
+		may = may || change == "Unavailable" && m.rotations > 0
 		if must && !was {
 			m.t.Fatalf("guarantee 1: %s was not woken for %+v after %+v", key, n, s)
 		} else if was && !may {
@@ -300,9 +304,23 @@ func (a *auditor) forget(key types.NamespacedName, n need) {
 }
 
 func (a *auditor) Subscribe(q source.Query, s source.Subscriber) source.Subscription {
+	return auditedConnection{a.Source, a}.Subscribe(q, s)
+}
+
+func (a *auditor) Connection(t source.Target, tenant string) (source.Connection, error) {
+	c, err := a.Source.Connection(t, tenant)
+	return auditedConnection{c, a}, err
+}
+
+type auditedConnection struct {
+	source.Connection
+	auditor *auditor
+}
+
+func (c auditedConnection) Subscribe(q source.Query, s source.Subscriber) source.Subscription {
 	n := need{kinds.Scope{Namespace: strings.TrimPrefix(q.Namespace, "*"), Name: q.Name, Selector: q.Selector}, q.Shape}
-	a.subscriptions++
-	return a.Source.Subscribe(q, audited{s.(observerSubscriber), a, n}) // only a tracker subscribes
+	c.auditor.subscriptions++
+	return c.Connection.Subscribe(q, audited{s.(observerSubscriber), c.auditor, n}) // only a tracker subscribes
 }
 
 const caughtUp source.ChangeType = "CaughtUp"

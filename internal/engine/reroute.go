@@ -38,8 +38,9 @@ func (e *Engine) update(k *kind, edit func()) {
 		for _, s := range from.cache.Subscriptions() {
 			var change source.Change
 			var differs bool
-			e.withCache(s.Query(), func(c *cache.Cache) { change, differs = c.Adopt(s) })
-			if differs {
+			e.withCache(s.Query(), source.TenantOf(s.Subscriber()), func(c *cache.Cache) { change, differs = c.Adopt(s) })
+			// One that was unavailable already must hear of a replacement too.
+			if differs || change.Type != "" && e.replaced.Load() {
 				e.connection.Metrics.Wakes.Add(1)
 				s.Subscriber().Wake(s, change)
 			}
@@ -59,7 +60,7 @@ func (e *Engine) update(k *kind, edit func()) {
 
 // routesTo reports whether an idle supply could still be of use.
 func (k *kind) routesTo(r route) bool {
-	if r.blocked || r.rejected || k.refused || r.informer == nil && r.alone != k.unordered {
+	if r.blocked || r.rejected || k.refusal != nil || k.engine.obstacle() != nil || r.informer == nil && r.alone != k.unordered {
 		return false
 	}
 	for _, resolved := range k.versions {
@@ -134,7 +135,7 @@ func (s *supply) replaceIfInvalid(err error) error {
 		replaced = s.replace(time.Until(s.started.Add(minSupplyLife)), false)
 	}
 	if replaced {
-		s.kind.engine.config.Logger.Warnw("Starting a cache afresh", "resource", s.route.resource.GroupResource().String(), "cause", err.Error())
+		s.kind.engine.connection.Logger.Warnw("Starting a cache afresh", "resource", s.route.resource.GroupResource().String(), "cause", err.Error())
 	}
 	return err
 }

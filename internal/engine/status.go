@@ -7,7 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/internal/telemetry"
 )
@@ -82,7 +85,7 @@ func (w *watcher) show(state string, err error) {
 }
 
 func (s *supply) logState(watch string, status source.WatchStatus, err error) {
-	logger, fields := s.kind.engine.config.Logger, []any{"watch", watch, "shape", status.Shape, "state", status.State}
+	logger, fields := s.kind.engine.connection.Logger, []any{"watch", watch, "shape", status.Shape, "state", status.State}
 	if err != nil {
 		logger.Warnw("Watch changed state", append(fields, "error", err.Error())...)
 	} else {
@@ -133,21 +136,65 @@ func (r *remote) addStatus(g *telemetry.Gauges) {
 }
 
 // Watches describes every watch, in a stable order.
-func (e *Engine) Watches() []source.WatchStatus {
-	all := e.gauges().Watches
+func (f *Factory) Watches() []source.WatchStatus {
+	all := f.gauges().Watches
 	slices.SortFunc(all, func(a, b source.WatchStatus) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Shape, b.Shape),
+		return cmp.Or(cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(a.User, b.User),
+			cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Shape, b.Shape),
 			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Selector, b.Selector))
 	})
 	return all
 }
 
-func (e *Engine) gauges() telemetry.Gauges {
-	var g telemetry.Gauges
+func (f *Factory) gauges() (g telemetry.Gauges) {
+	for _, e := range f.allEngines() {
+		g.Connections++
+		e.addGauges(&g)
+	}
+	g.Bytes = f.scale.bytes.Load()
+	return g
+}
+
+func (e *Engine) addGauges(g *telemetry.Gauges) {
 	for _, s := range e.allSupplies() {
 		totals := s.cache.Totals()
 		g.References, g.Objects = g.References+totals.Subscriptions, g.Objects+totals.Objects
-		s.supplier.addStatus(&g)
+		s.supplier.addStatus(g)
 	}
-	return g
+}
+
+// Connections describes each, the factory's own first.
+func (f *Factory) Connections() (all []source.ConnectionStatus) {
+	for _, e := range f.allEngines() {
+		var g telemetry.Gauges
+		e.addGauges(&g)
+		status := source.ConnectionStatus{Cluster: e.key.name, User: e.user(), State: source.StateLive, Objects: g.Objects}
+		for _, w := range g.Watches {
+			if w.Scope != "" {
+				status.Watches++
+			}
+			if w.State != source.StateLive && w.Dependents > 0 && (status.State == source.StateLive || status.State == string(failure.Pending)) {
+				status.State = w.State
+			}
+		}
+		if e.replaced.Load() {
+			status.State = "Replaced"
+		} else if e.refusal.Load() != nil {
+			status.State = string(failure.Refused)
+		}
+		all = append(all, status)
+	}
+	slices.SortFunc(all, func(a, b source.ConnectionStatus) int {
+		return cmp.Or(cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(a.User, b.User), cmp.Compare(a.State, b.State))
+	})
+	return all
+}
+
+// Tenants says what each holds, sorted by name. It goes through every reference.
+func (f *Factory) Tenants() (all []source.TenantStatus) {
+	kinds, watches, connections, bytes := f.kindQuota.Held(), f.watchQuota.Held(), f.connectionQuota.Held(), byTenant(f.references())
+	for _, tenant := range sets.List(sets.KeySet(kinds).Union(sets.KeySet(watches)).Union(sets.KeySet(connections)).Union(sets.KeySet(bytes))) {
+		all = append(all, source.TenantStatus{Tenant: tenant, Kinds: kinds[tenant], Watches: watches[tenant], Connections: connections[tenant], Bytes: bytes[tenant]})
+	}
+	return all
 }

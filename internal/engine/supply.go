@@ -45,10 +45,10 @@ func newSupply(k *kind, r route, err error) *supply {
 	s.ctx, s.stop = context.WithCancel(e.ctx)
 	s.cache = cache.New(cache.Config{
 		Resource: r.resource, Err: err, Unordered: r.alone || r.informer != nil,
-		IdleGrace: e.config.IdleGrace, Notify: s.schedule, Deletions: &e.deletions,
+		IdleGrace: e.factory.config.IdleGrace, Notify: s.schedule, Deletions: &e.deletions, Weighed: e.factory.scale.add,
 		Wakes: &e.connection.Metrics.Wakes, SuppressedWakes: &e.connection.Metrics.SuppressedWakes,
 		Expired: func() error {
-			if e.expired() {
+			if e.factory.expired() {
 				return failure.New(failure.Unavailable, "cannot read %s: %v", k.GroupKind, errStopped)
 			}
 			return nil
@@ -63,6 +63,7 @@ func newSupply(k *kind, r route, err error) *supply {
 		s.supplier = newRemote(s)
 	}
 	context.AfterFunc(s.ctx, func() {
+		s.cache.Discard()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.sweepAt(time.Time{})
@@ -113,7 +114,7 @@ func (s *supply) sweepAt(next time.Time) {
 
 // status returns what the statuses of the supply's watches have in common.
 func (s *supply) status() source.WatchStatus {
-	return source.WatchStatus{Kind: s.kind.String(), Version: s.route.resource.Version, Shape: source.ShapeOf(s.route.onlyMetadata)}
+	return source.WatchStatus{Cluster: s.kind.engine.key.name, User: s.kind.engine.user(), Kind: s.kind.String(), Version: s.route.resource.Version, Shape: source.ShapeOf(s.route.onlyMetadata)}
 }
 
 // none supplies a cache whose reads all fail, or wait for discovery.
@@ -137,7 +138,7 @@ func newNone(s *supply, err error) *none {
 			return n
 		}
 	}
-	s.kind.engine.config.Logger.Warnw("Kind cannot be watched", "kind", s.kind.String(), "state", failure.ReasonOf(err), "error", err.Error())
+	s.kind.engine.connection.Logger.Warnw("Kind cannot be watched", "kind", s.kind.String(), "state", failure.ReasonOf(err), "error", err.Error())
 	return n
 }
 

@@ -35,6 +35,8 @@ type request struct {
 	scope                 kinds.Scope
 	query                 url.Values
 	metadata              bool
+	// user is the one that is impersonated.
+	user, token string
 	// admin is set for the requests of a test's own informer, which meet no fault.
 	admin bool
 }
@@ -54,7 +56,8 @@ func (s *server) config(host string) *rest.Config {
 
 func parseRequest(h *http.Request) request {
 	r := request{
-		ctx: h.Context(), verb: "discover", query: h.URL.Query(),
+		ctx: h.Context(), verb: "discover", query: h.URL.Query(), user: h.Header.Get("Impersonate-User"),
+		token:    strings.TrimPrefix(h.Header.Get("Authorization"), "Bearer "),
 		metadata: strings.Contains(h.Header.Get("Accept"), "as=PartialObjectMetadata"), admin: h.URL.Host == "admin",
 	}
 	parts := strings.Split(strings.Replace(h.URL.Path, "/api/", "/apis//", 1), "/")[1:]
@@ -157,7 +160,7 @@ func (s *server) answer(r request) (*response, error) {
 		return respond(http.StatusOK, strings.NewReader(s.discovery(r.group == "api")))
 	case r.verb == "rules":
 		return respond(http.StatusCreated, strings.NewReader(s.rules(r.scope.Namespace)))
-	case !s.allows(r.verb, r.scope):
+	case !s.allows(r.verb, r.scope) || r.user == stranger:
 		return fail(apierrors.NewForbidden(widgets.GroupResource(), r.scope.Name,
 			fmt.Errorf(`User "tester" cannot %s resource %q in API group %q`, r.verb, r.resource, r.group)))
 	case i < 0:

@@ -57,6 +57,9 @@ type watcher struct {
 func (r *remote) newWatcher(n *namespace, d cache.Demand, wide bool) *watcher {
 	w := &watcher{remote: r, home: n, spec: watch.Spec{Resource: r.route.resource, Scope: d.Scope, Wide: wide, Tenant: d.Tenant}}
 	w.ctx, w.cancel = context.WithCancel(r.ctx)
+	if wide {
+		r.wideWatchers.Add(1)
+	}
 	w.show(string(failure.Pending), nil)
 	w.launch()
 	return w
@@ -79,7 +82,7 @@ func (w *watcher) launch() *run {
 	}
 	r.engine.connection.Scheduler.Go(run.ctx, spec.Claim(), func(turn *pace.Turn) {
 		// A probe will most likely be denied, and so needs no place yet.
-		if !spec.Probe && r.engine.quota.room() <= 0 {
+		if !spec.Probe && r.engine.factory.watchQuota.Room(spec.Tenant) <= 0 {
 			run.locked(func() { w.takePlace() })
 		}
 		if run.ctx.Err() != nil {
@@ -89,56 +92,6 @@ func (w *watcher) launch() *run {
 		run.watch.Run(run.ctx, turn)
 	})
 	return run
-}
-
-// takePlace takes one watch of the quota, or else ends the run as refused.
-func (w *watcher) takePlace() bool {
-	if w.returnPlace != nil {
-		return true
-	}
-	r := w.remote
-	quota := &r.engine.quota
-	if !quota.takeWatch(w.spec.Wide && w.replacesAny()) {
-		w.refuse()
-		return false
-	}
-	r.counted++
-	// The supply may be removed as a whole, with no call to stop.
-	disarm := context.AfterFunc(w.ctx, quota.returnWatch)
-	w.returnPlace = func() {
-		if r.counted--; disarm() {
-			quota.returnWatch()
-		}
-	}
-	return true
-}
-
-// replacesAny reports whether a wide watch would free another's place in the quota.
-func (w *watcher) replacesAny() bool {
-	if w.home == w.remote.root {
-		return w.remote.counted > 0
-	}
-	for _, narrow := range w.home.narrow {
-		if narrow.returnPlace != nil {
-			return true
-		}
-	}
-	return false
-}
-
-func (w *watcher) refuse() {
-	r := w.remote
-	w.halt()
-	w.refused = true
-	if w.failure == nil || w.failure.Reason != failure.Refused {
-		err := failure.New(failure.Refused,
-			"reference refused: a watch on %s would pass the limit of %d open watches; raise it with duck.WithWatchLimit",
-			r.route.resource.GroupResource(), r.engine.config.WatchLimit)
-		w.failure, w.denial = &cache.Failure{Reason: failure.Refused, Err: func(kinds.Scope) error { return err }}, nil
-		w.takeBack()
-		w.fail(cache.All)
-		w.show(string(failure.Refused), err)
-	}
 }
 
 // fail gives the watcher's failure to the references that no other watch covers.
@@ -282,7 +235,6 @@ func (w *watcher) halt() {
 	w.detach()
 	if w.returnPlace != nil {
 		w.returnPlace()
-		w.returnPlace = nil
 	}
 }
 
@@ -296,6 +248,7 @@ func (w *watcher) stop() {
 	w.cancel()
 	if w.spec.Wide {
 		w.home.wide, w.home.excluded = nil, nil
+		w.remote.wideWatchers.Add(-1)
 	} else {
 		delete(w.home.narrow, w.spec.Scope)
 	}

@@ -43,6 +43,8 @@ type remote struct {
 	rows rows
 	// anyDepth is set once a response has been garbled. It needs no mutex.
 	anyDepth atomic.Bool
+	// wideWatchers counts them, whatever their state. It needs no mutex.
+	wideWatchers atomic.Int32
 }
 
 // A namespace holds the watches and fills of one namespace, or of the root.
@@ -160,7 +162,7 @@ func (r *remote) replanUnder(top *namespace) {
 
 // demandUnder is what a namespace's wide watch, or the cluster's, would replace.
 func (r *remote) demandUnder(n *namespace) plan.Demand {
-	d := plan.Demand{Watches: n.references, Room: r.engine.quota.room(), Noisy: n.noisy}
+	d := plan.Demand{Watches: n.references, Room: r.engine.factory.watchQuota.Room(n.tenant), Noisy: n.noisy}
 	if n == r.root {
 		d.Watches = r.needed
 	}
@@ -169,10 +171,9 @@ func (r *remote) demandUnder(n *namespace) plan.Demand {
 
 // plan starts and stops the watches of the outdated namespaces.
 func (r *remote) plan() {
-	room := r.engine.quota.room()
 	for n := range r.outdated {
 		n.references = r.cache.CountsIn(n.name).References
-		n.manyReferences = plan.ManyReferences(plan.Demand{Watches: n.references, Room: room, Noisy: n.noisy}, n.manyReferences)
+		n.manyReferences = plan.ManyReferences(plan.Demand{Watches: n.references, Room: r.engine.factory.watchQuota.Room(n.tenant), Noisy: n.noisy}, n.manyReferences)
 		needed := plan.Needed(n.references, n.manyReferences)
 		r.needed, n.needed = r.needed+needed-n.needed, needed
 	}
@@ -203,7 +204,7 @@ func (r *remote) plan() {
 // runs on until that is live, since it may well be forbidden.
 func (r *remote) planWide(n *namespace, width plan.Width) {
 	n.wanted = plan.Wide(plan.Scope{
-		Width: width, Widest: r.engine.config.Widest,
+		Width: width, Widest: r.engine.factory.config.Widest,
 		References: n.references, ManyReferences: n.manyReferences, ManyWatches: r.manyWatches,
 	}, n.wanted)
 	cluster := r.root.wide

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -20,8 +21,31 @@ import (
 )
 
 // Follows reports whether a cache or a registered informer may hold the resource.
-func (e *Engine) Follows(resource schema.GroupResource) bool {
-	return len(e.remotesOf(resource))+len(e.registrationsOf(resource)) > 0
+func (f *Factory) Follows(resource schema.GroupResource) bool {
+	return slices.ContainsFunc(f.allEngines(), func(e *Engine) bool { return len(e.remotesOf(resource))+len(e.registrationsOf(resource)) > 0 })
+}
+
+// Wrote tells the connections to the factory's own cluster, which may have several addresses,
+// and those to any other cluster at the write's address.
+func (f *Factory) Wrote(w writes.Write) {
+	home := w.On(f.server)
+	if home.Outcome == writes.Deleted {
+		f.deletions.Add(w.Object.UID)
+	}
+	for _, e := range f.allEngines() {
+		told := home
+		if e.cluster != f.cluster {
+			if e.server != cmp.Or(w.Server, f.server) {
+				continue
+			}
+			// A proxy or a dialer may lead anywhere, so only its own server can say what is true.
+			told.Outcome = writes.Unknown
+		}
+		if e.cluster != f.cluster || e.user() != w.User {
+			told.Body = nil // each identity reads the content for itself
+		}
+		e.wrote(told)
+	}
 }
 
 // remotesOf returns the supplies that read a resource from the server.
@@ -52,11 +76,8 @@ func (k *kind) readSupplies() []*supply {
 	return all
 }
 
-// Wrote gives each cache of the resource the write, or has it hold reads back.
-func (e *Engine) Wrote(w writes.Write) {
-	if w = w.On(e.config.Server); w.Outcome == writes.Deleted {
-		e.deletions.Add(w.Object.UID)
-	}
+// wrote gives each cache of the resource the write, or has it hold reads back.
+func (e *Engine) wrote(w writes.Write) {
 	for _, r := range e.registrationsOf(w.Resource.GroupResource()) {
 		r.wrote(w)
 	}
@@ -66,10 +87,12 @@ func (e *Engine) Wrote(w writes.Write) {
 	for _, s := range e.remotesOf(w.Resource.GroupResource()) {
 		switch {
 		case s.place(w):
+		case s.supplier.(*remote).wideWatchers.Load() == 0 && !s.cache.Concerns(unseen):
+			// With no wide watch, a later reference begins with a consistent read.
 		case !s.route.alone:
 			s.cache.Expect(unseen)
 			unsure = append(unsure, s)
-		case s.cache.Concerns(unseen):
+		default:
 			// Only a read that begins after the write is certain to have it.
 			s.cache.Expect(unseen)
 			s.replace(0, false)
@@ -128,7 +151,7 @@ var errUnanswered = errors.New("the server has not answered within the staleness
 
 func (e *Engine) askUntilAnswered(resource kinds.Resource, key types.NamespacedName) (writes.State, error) {
 	var backoff pace.Backoff
-	for start := time.Now(); time.Since(start) < e.config.StalenessBound && e.ctx.Err() == nil; {
+	for start := time.Now(); time.Since(start) < e.factory.config.StalenessBound && e.ctx.Err() == nil; {
 		state, err := e.ask(e.ctx, resource, key)
 		if err == nil || kubeapi.Denied(err) {
 			return state, err

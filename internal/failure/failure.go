@@ -38,6 +38,8 @@ var (
 	ErrFieldMissing     = errors.New("field is missing")
 	ErrInvalidReference = errors.New("invalid reference")
 	ErrRefused          = errors.New("reference refused")
+	// ErrCannotImpersonate comes together with ErrForbidden.
+	ErrCannotImpersonate = errors.New("impersonation is forbidden")
 )
 
 var sentinels = map[Reason]error{
@@ -62,7 +64,7 @@ type Error struct {
 	reason  Reason
 	message string
 	class   error
-	// foreign is what a host framework's own predicates look for, or nil.
+	// foreign is what else it matches, such as what a host framework's predicates look for.
 	foreign error
 	tracked bool
 }
@@ -107,7 +109,7 @@ func (e *Error) Unwrap() []error {
 // Also returns a copy of the error that matches foreign too.
 func (e *Error) Also(foreign error) *Error {
 	both := *e
-	both.foreign = foreign
+	both.foreign = errors.Join(e.foreign, foreign)
 	return &both
 }
 

@@ -24,6 +24,8 @@ type Entry struct {
 type Catalog struct {
 	entries []Entry
 	broken  map[schema.GroupVersion]string
+	// Cluster is the name of one that is not the factory's own. It is set before any use.
+	Cluster string
 }
 
 // NewCatalog takes the entries with each group's preferred version first, and
@@ -58,9 +60,9 @@ func (c *Catalog) Resolve(kind schema.GroupVersionKind) (Resource, error) {
 	}
 	if len(served) > 0 {
 		return Resource{}, failure.New(failure.UnknownKind, "unknown kind %q in %s; the versions served are %s",
-			kind.Kind, groupOf(kind), strings.Join(served, ", "))
+			kind.Kind, c.groupOf(kind), strings.Join(served, ", "))
 	}
-	return Resource{}, failure.New(failure.UnknownKind, "unknown kind %q in %s; %s", kind.Kind, groupOf(kind), c.advice(kind))
+	return Resource{}, failure.New(failure.UnknownKind, "unknown kind %q in %s; %s", kind.Kind, c.groupOf(kind), c.advice(kind))
 }
 
 // outage returns an error if the kind may be hidden by failing discovery.
@@ -107,14 +109,17 @@ func (e *Entry) goesBy(name string) bool {
 	return same(e.Kind) || same(e.Resource.Resource) || slices.ContainsFunc(e.Aliases, same)
 }
 
-func groupOf(kind schema.GroupVersionKind) string {
-	switch {
-	case kind.Version != "":
-		return kind.GroupVersion().String()
-	case kind.Group == "":
-		return "the core group"
+func (c *Catalog) groupOf(kind schema.GroupVersionKind) string {
+	text := "group " + kind.Group
+	if kind.Version != "" {
+		text = kind.GroupVersion().String()
+	} else if kind.Group == "" {
+		text = "the core group"
 	}
-	return "group " + kind.Group
+	if c.Cluster != "" {
+		text += fmt.Sprintf(" of cluster %.64q", c.Cluster)
+	}
+	return text
 }
 
 // KindFor returns the kind that a resource serves, or failure.UnknownKind.
@@ -128,5 +133,5 @@ func (c *Catalog) KindFor(resource schema.GroupVersionResource) (schema.GroupVer
 	if err := c.outage(kind, true); err != nil {
 		return schema.GroupVersionKind{}, err
 	}
-	return schema.GroupVersionKind{}, failure.New(failure.UnknownKind, "unknown resource %q in %s; %s", resource.Resource, groupOf(kind), c.advice(kind))
+	return schema.GroupVersionKind{}, failure.New(failure.UnknownKind, "unknown resource %q in %s; %s", resource.Resource, c.groupOf(kind), c.advice(kind))
 }

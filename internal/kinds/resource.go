@@ -17,6 +17,8 @@ type Resource struct {
 	Kind       string
 	Namespaced bool
 	Watchable  bool
+	// Cluster is the name of its cluster, unless that is the factory's own.
+	Cluster string
 }
 
 // A Scope is what one request covers. The zero Scope is the whole cluster.
@@ -73,6 +75,13 @@ func (r Resource) ScopeOf(q source.Query) Scope {
 
 // Describe names the objects in a scope, as RBAC rules would.
 func (r Resource) Describe(s Scope) string {
+	if r.Cluster != "" {
+		return fmt.Sprintf("%s of cluster %.64q", r.describe(s), r.Cluster)
+	}
+	return r.describe(s)
+}
+
+func (r Resource) describe(s Scope) string {
 	text := r.GroupResource().String()
 	switch {
 	case s.Name != "":
@@ -99,6 +108,8 @@ type Denial struct {
 	Cause string
 	// Unauthenticated says that the server rejected the credentials themselves.
 	Unauthenticated bool
+	// Impersonate is set if User lacks the right to impersonate it, and says what that is.
+	Impersonate string
 }
 
 // Advice says what is wrong, and how to cure it.
@@ -106,6 +117,8 @@ func (d Denial) Advice() string {
 	switch {
 	case d.Unauthenticated:
 		return "the API server rejects the controller's credentials (" + d.Cause + "); renew them"
+	case d.Impersonate != "":
+		return "impersonation is forbidden; grant impersonate on " + d.Impersonate + " to " + d.User
 	case d.Cause != "":
 		return "forbidden: " + d.Cause
 	}
@@ -118,7 +131,11 @@ func (d Denial) Advice() string {
 
 // Forbidden is the error for a denial.
 func (r Resource) Forbidden(s Scope, d Denial) error {
-	return failure.New(failure.Forbidden, "cannot %s %s: %s", d.Verb, r.Describe(s), d.Advice())
+	err := failure.New(failure.Forbidden, "cannot %s %s: %s", d.Verb, r.Describe(s), d.Advice())
+	if d.Impersonate != "" {
+		return err.Also(failure.ErrCannotImpersonate)
+	}
+	return err
 }
 
 // Unavailable is the error for a scope that the server does not serve.

@@ -6,6 +6,7 @@ package kubeapi
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +16,8 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 )
@@ -29,6 +32,12 @@ type Client struct {
 	// stall is how long the server may stay silent about discovery or rules.
 	stall    time.Duration
 	warnings *warnings
+	// redactor hides the credentials in what the server says.
+	redactor *strings.Replacer
+	// user is the one that is impersonated, if it has a name.
+	user rest.ImpersonationConfig
+	// Cluster is given to each resource that Discover finds.
+	Cluster string
 
 	core, groups document
 }
@@ -45,6 +54,11 @@ func New(config *rest.Config, stall time.Duration) (*Client, error) {
 	if config.UserAgent == "" {
 		config.UserAgent = rest.DefaultKubernetesUserAgent()
 	}
+	if config.Proxy == nil && config.Transport == nil {
+		// This is the default. Naming it keeps the transport, with the credentials in it, out
+		// of client-go's cache of them.
+		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+	}
 	conns := newConnections(config.Dial)
 	config.Dial = conns.dial
 	if config.BearerTokenFile != "" {
@@ -55,23 +69,33 @@ func New(config *rest.Config, stall time.Duration) (*Client, error) {
 
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
-		return nil, fmt.Errorf("reading the API server's address: %w", err)
+		// The cause would quote the address, which may have a password in it.
+		return nil, errors.New("the API server's address is neither a URL nor a host with a port")
 	}
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the connection to the API server: %w", err)
 	}
 	return &Client{
-		http: client, base: base, conns: conns, stall: stall, warnings: newWarnings(config),
-		core: document{path: "api"}, groups: document{path: "apis"},
+		http: client, base: base, conns: conns, stall: stall, warnings: newWarnings(config), redactor: newRedactor(config, base),
+		user: config.Impersonate, core: document{path: "api"}, groups: document{path: "apis"},
 	}, nil
 }
 
 // Base returns the server's address.
 func (c *Client) Base() *url.URL { return c.base }
 
-// Close ends all connections.
+// RefuseRedirects keeps a server from sending the client, with its credentials, to an
+// address that nobody has checked. It must come before any request.
+func (c *Client) RefuseRedirects() {
+	c.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+}
+
+// Close ends all sockets, and opens no more until Reopen.
 func (c *Client) Close() { c.conns.closeAll() }
+
+// Reopen undoes Close.
+func (c *Client) Reopen() { c.conns.reopen() }
 
 type request struct {
 	// path holds unescaped segments.
@@ -126,10 +150,10 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 		return nil, err
 	}
 	body.ReadCloser, resp.Body = resp.Body, body
-	c.warnings.pass(ctx, resp.Header)
+	c.warnings.pass(ctx, resp.Header, c.redactor)
 	if resp.StatusCode >= http.StatusMultipleChoices && resp.StatusCode != http.StatusNotModified {
 		defer body.Close()
-		return nil, statusOf(resp)
+		return nil, c.explainImpersonation(statusOf(resp, c.redactor))
 	}
 	if r.endless {
 		body.timer.Stop()
@@ -178,6 +202,13 @@ func (b *guardedBody) explain(err error) error {
 		return wrapped.Err
 	}
 	return err
+}
+
+// maxDocument is many times the discovery of a cluster with thousands of kinds.
+const maxDocument = 64 << 20
+
+func decodeDocument(body io.ReadCloser, into runtime.Object) error {
+	return json.NewDecoder(http.MaxBytesReader(nil, body, maxDocument)).Decode(into)
 }
 
 func accept(types string) http.Header { return http.Header{"Accept": {types}} }

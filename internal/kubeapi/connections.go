@@ -80,6 +80,14 @@ func (cs *connections) closeAll() {
 	}
 }
 
+func (cs *connections) reopen() {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if cs.closed {
+		cs.closed, cs.lost = false, false // it was not the server that went away
+	}
+}
+
 func (cs *connections) list() []*connection {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()

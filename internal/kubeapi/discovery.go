@@ -2,7 +2,6 @@ package kubeapi
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -57,7 +56,9 @@ func (c *Client) Discover(ctx context.Context, groups []string) (*kinds.Catalog,
 		}
 		broken[gv] = s.cause
 	}
-	return kinds.NewCatalog(slices.Concat(c.core.entries, c.groups.entries), broken), nil
+	catalog := kinds.NewCatalog(slices.Concat(c.core.entries, c.groups.entries), broken)
+	catalog.Cluster = c.Cluster
+	return catalog, nil
 }
 
 // refreshGroups does not take a starting server's word that a kind is missing.
@@ -101,7 +102,7 @@ func (c *Client) refresh(ctx context.Context, doc *document) error {
 	}
 
 	var list discoveryv2.APIGroupDiscoveryList
-	if err := json.NewDecoder(resp.Body).Decode(&list); err != nil {
+	if err := decodeDocument(resp.Body, &list); err != nil {
 		return fmt.Errorf("decoding /%s: %w", doc.path, err)
 	}
 	if list.Kind != "APIGroupDiscoveryList" {
@@ -110,13 +111,13 @@ func (c *Client) refresh(ctx context.Context, doc *document) error {
 	*doc = document{path: doc.path, etag: resp.Header.Get("ETag"), fetched: time.Now(), stale: map[schema.GroupVersion]staleness{}}
 	for _, group := range list.Items {
 		for _, version := range group.Versions {
-			doc.add(schema.GroupVersion{Group: group.Name, Version: version.Version}, version)
+			doc.add(schema.GroupVersion{Group: group.Name, Version: version.Version}, version, c.Cluster)
 		}
 	}
 	return nil
 }
 
-func (doc *document) add(gv schema.GroupVersion, version discoveryv2.APIVersionDiscovery) {
+func (doc *document) add(gv schema.GroupVersion, version discoveryv2.APIVersionDiscovery, cluster string) {
 	if version.Freshness == discoveryv2.DiscoveryFreshnessStale {
 		doc.stale[gv] = staleness{cause: markedStale}
 	}
@@ -131,6 +132,7 @@ func (doc *document) add(gv schema.GroupVersion, version discoveryv2.APIVersionD
 				Kind:                 r.ResponseKind.Kind,
 				Namespaced:           r.Scope == discoveryv2.ScopeNamespace,
 				Watchable:            slices.Contains(r.Verbs, "watch"),
+				Cluster:              cluster,
 			},
 			Aliases: append(r.ShortNames, r.SingularResource),
 		})

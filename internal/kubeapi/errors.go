@@ -54,5 +54,8 @@ func DenialOf(err error, verb string, resource kinds.Resource) kinds.Denial {
 	if match := missingRight.FindStringSubmatch(err.Error()); match != nil && match[2] == verb && match[3] == resource.Resource {
 		return kinds.Denial{Verb: verb, User: match[1], Remark: match[4]}
 	}
+	if as, ok := errors.AsType[*impersonationError](err); ok {
+		return kinds.Denial{Verb: verb, User: as.caller, Impersonate: as.identity}
+	}
 	return kinds.Denial{Verb: verb, Cause: err.Error(), Unauthenticated: Code(err) == http.StatusUnauthorized}
 }

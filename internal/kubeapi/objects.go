@@ -29,6 +29,8 @@ type Target struct {
 	Resource kinds.Resource
 	Scope    kinds.Scope
 	Format   shape.Format
+	// Fields is the text of a field selector, for a scope that has no name.
+	Fields string
 	// AnyDepth is shape.Decoder's. It is worth its cost after a garbled response.
 	AnyDepth bool
 }
@@ -49,6 +51,9 @@ func (t Target) selectors() url.Values {
 	if t.Scope.Name != "" {
 		// This is also the only form that a Role with resourceNames allows.
 		query.Set("fieldSelector", fields.OneTermEqualSelector(metav1.ObjectNameField, t.Scope.Name).String())
+	}
+	if t.Fields != "" {
+		query.Set("fieldSelector", t.Fields)
 	}
 	if t.Scope.Selector != "" {
 		query.Set("labelSelector", t.Scope.Selector)
@@ -165,8 +170,5 @@ func (c *Client) Watch(ctx context.Context, t Target, opts WatchOptions) (Stream
 	if err != nil {
 		return nil, err
 	}
-	return struct {
-		*shape.EventReader
-		io.Closer
-	}{t.decoder().Events(resp.Body, resp.Header.Get("Content-Type")), resp.Body}, nil
+	return redactedStream{t.decoder().Events(resp.Body, resp.Header.Get("Content-Type")), resp.Body, c.redactor}, nil
 }

@@ -22,13 +22,15 @@ const (
 
 // statusOf reads a failed response. Only a Status from the server has
 // Details.Name, which tells a missing object from a missing resource.
-func statusOf(resp *http.Response) *apierrors.StatusError {
+func statusOf(resp *http.Response, redactor *strings.Replacer) *apierrors.StatusError {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody)) // the code is enough to go on
 	status, ok := decodeStatus(body)
 	if !ok {
+		body = []byte(redactor.Replace(string(body))) // before it is cut short
 		text := strings.TrimSpace(strings.ToValidUTF8(string(body[:min(len(body), maxErrorText)]), ""))
 		status = metav1.Status{Status: metav1.StatusFailure, Message: fmt.Sprintf("the server answered %s: %q", resp.Status, text)}
 	}
+	status.Message = redactor.Replace(status.Message)
 	status.Code = int32(resp.StatusCode) // three digits
 	if seconds, err := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 64); err == nil && seconds > 0 {
 		if status.Details == nil {

@@ -3,6 +3,7 @@ package kubeapi
 import (
 	"context"
 	"net/http"
+	"strings"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
@@ -29,12 +30,12 @@ func newWarnings(config *rest.Config) *warnings {
 	return w
 }
 
-func (w *warnings) pass(ctx context.Context, header http.Header) {
+func (w *warnings) pass(ctx context.Context, header http.Header, redactor *strings.Replacer) {
 	parsed, _ := utilnet.ParseWarningHeaders(header["Warning"]) // it returns those that are well formed
 	for _, warning := range parsed {
 		if _, repeated := w.seen.Get(warning.Text); !repeated {
 			w.seen.Add(warning.Text, nil)
-			w.handle(ctx, warning.Code, warning.Agent, warning.Text)
+			w.handle(ctx, warning.Code, warning.Agent, redactor.Replace(warning.Text))
 		}
 	}
 }

@@ -1,12 +1,20 @@
 package memory
 
 import (
+	"fmt"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/kinds"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
+
+// A grantee is a user, who is empty for the cluster's own identity, and a kind.
+type grantee struct {
+	user string
+	kind schema.GroupKind
+}
 
 // access says where one kind may be read. The zero value allows everywhere.
 type access struct {
@@ -32,18 +40,28 @@ func (a *access) allows(namespace string) bool {
 	return !a.deniedByDefault
 }
 
-// SetAccess allows or forbids reads of a kind in one namespace, or, for "" and
+// SetAccess allows or forbids a user reads of a kind in one namespace, or, for "" and
 // source.AllNamespaces, everywhere.
-func (s *Source) SetAccess(gk schema.GroupKind, namespace string, allowed bool) {
+func (s *Source) SetAccess(user string, kind schema.GroupKind, namespace string, allowed bool) {
+	key := grantee{user, kind}
 	s.change(func() {
 		if namespace == "" || namespace == source.AllNamespaces {
-			s.access[gk] = &access{deniedByDefault: !allowed, allowed: map[string]bool{}}
+			s.access[key] = &access{deniedByDefault: !allowed, allowed: map[string]bool{}}
 			return
 		}
-		if s.access[gk] == nil {
-			s.access[gk] = &access{allowed: map[string]bool{}}
+		if s.access[key] == nil {
+			s.access[key] = &access{allowed: map[string]bool{}}
 		}
-		s.access[gk].allowed[namespace] = allowed
+		s.access[key].allowed[namespace] = allowed
+	})
+}
+
+// SetImpersonable says whether the factory's identity may act as a user.
+func (s *Source) SetImpersonable(user string, allowed bool) {
+	s.change(func() {
+		if s.unimpersonable.Delete(user); !allowed {
+			s.unimpersonable.Insert(user)
+		}
 	})
 }
 
@@ -55,15 +73,17 @@ func (s *Source) SetFault(gk schema.GroupKind, reason failure.Reason) {
 
 // admit returns why q cannot be served, given that its kind is known.
 func (s *Source) admit(q source.Query, v view, verb string) error {
-	gk := q.Kind.GroupKind()
+	gk, user := q.Kind.GroupKind(), userOf(q)
 	if err := v.resource.Admit(q); err != nil {
 		return err
 	}
 	switch {
 	case s.faults[gk] == failure.Unavailable:
 		return v.resource.Unavailable(v.scope, "the test has broken this kind")
-	case !s.access[gk].allows(v.scope.Namespace):
-		return v.resource.Forbidden(v.scope, kinds.Denial{Verb: verb})
+	case s.unimpersonable.Has(user):
+		return v.resource.Forbidden(v.scope, kinds.Denial{Verb: verb, User: "the controller's identity", Impersonate: fmt.Sprintf("users %q", user)})
+	case !s.access[grantee{user, gk}].allows(v.scope.Namespace):
+		return v.resource.Forbidden(v.scope, kinds.Denial{Verb: verb, User: user})
 	}
 	return nil
 }

@@ -140,7 +140,7 @@ func (s *Source) newCatalog() *kinds.Catalog {
 		for _, v := range k.versions {
 			entries = append(entries, kinds.Entry{Resource: kinds.Resource{
 				GroupVersionResource: schema.GroupVersionResource{Group: k.Group, Version: v, Resource: k.resource},
-				Kind:                 k.Kind, Namespaced: !k.clusterScoped, Watchable: true,
+				Kind:                 k.Kind, Namespaced: !k.clusterScoped, Watchable: true, Cluster: s.name,
 			}})
 		}
 	}

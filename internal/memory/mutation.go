@@ -30,6 +30,12 @@ func (s *Source) handOut(from *subscription, objects ...*shape.Object) {
 // production that would change what every other reader gets. It is no error, since a
 // test that expects one would pass.
 func (s *Source) Check() {
+	for _, each := range s.all() {
+		each.check()
+	}
+}
+
+func (s *Source) check() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for o, was := range s.handouts {

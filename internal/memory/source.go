@@ -37,7 +37,15 @@ type Source struct {
 	catalog *kinds.Catalog // made from kinds after each change
 	removed sets.Set[schema.GroupKind]
 	faults  map[schema.GroupKind]failure.Reason
-	access  map[schema.GroupKind]*access
+	access  map[grantee]*access
+	// unimpersonable holds the users that the factory's identity may not act as.
+	unimpersonable sets.Set[string]
+
+	// The factory's own Source has the clusters. Each of those has it as root, and a name.
+	clusters    map[string]*Source
+	root        *Source
+	name        string
+	unreachable bool
 
 	// reader, if set, has the objects in place of store.
 	reader Reader
@@ -52,11 +60,12 @@ var _ source.Source = (*Source)(nil)
 // New returns a Source that follows client.
 func New(client *dynamicfake.FakeDynamicClient) *Source {
 	s := &Source{
-		clients:  sets.New[*dynamicfake.FakeDynamicClient](),
-		kinds:    map[schema.GroupKind]*kind{},
-		removed:  sets.New[schema.GroupKind](),
-		faults:   map[schema.GroupKind]failure.Reason{},
-		access:   map[schema.GroupKind]*access{},
+		clients:        sets.New[*dynamicfake.FakeDynamicClient](),
+		kinds:          map[schema.GroupKind]*kind{},
+		removed:        sets.New[schema.GroupKind](),
+		faults:         map[schema.GroupKind]failure.Reason{},
+		access:         map[grantee]*access{},
+		unimpersonable: sets.New[string](), clusters: map[string]*Source{},
 		woken:    sets.New[types.NamespacedName](),
 		handouts: map[*shape.Object]handout{},
 	}
@@ -148,8 +157,15 @@ func (*Source) Follows(schema.GroupResource) bool { return false }
 // Wrote is never called.
 func (*Source) Wrote(writes.Write) {}
 
-// Watches describes one watch for each distinct query.
-func (s *Source) Watches() []source.WatchStatus {
+// Watches describes one watch for each distinct query, of every cluster.
+func (s *Source) Watches() (watches []source.WatchStatus) {
+	for _, each := range s.all() {
+		watches = append(watches, each.ownWatches()...)
+	}
+	return watches
+}
+
+func (s *Source) ownWatches() []source.WatchStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var watches []source.WatchStatus
@@ -160,6 +176,7 @@ func (s *Source) Watches() []source.WatchStatus {
 			i = len(watches)
 			index[sub.query] = i
 			watches = append(watches, s.look(sub.query).status(sub.query))
+			watches[i].Cluster, watches[i].User = s.name, userOf(sub.query)
 		}
 		watches[i].Dependents++
 	}
@@ -187,15 +204,17 @@ func (s *Source) Queries(observer types.NamespacedName) []source.Query {
 	return queries
 }
 
-// TakeWoken returns, sorted, the observers woken since the last call.
+// TakeWoken returns, sorted, the observers that any cluster has woken since the last call.
 func (s *Source) TakeWoken() []types.NamespacedName {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	var woken []types.NamespacedName
-	woken = append(woken, s.woken.UnsortedList()...)
-	s.woken.Clear()
+	for _, each := range s.all() {
+		each.mu.Lock()
+		woken = append(woken, each.woken.UnsortedList()...)
+		each.woken.Clear()
+		each.mu.Unlock()
+	}
 	slices.SortFunc(woken, compareNames)
-	return woken
+	return slices.Compact(woken)
 }
 
 func compareNames(a, b types.NamespacedName) int {

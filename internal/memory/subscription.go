@@ -3,6 +3,7 @@ package memory
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -64,7 +65,10 @@ func (s *subscription) refresh(v view) {
 			s.watch.Detach()
 			s.watch = nil
 		}
-		fault := &cache.Failure{Reason: failure.ReasonOf(v.err), Err: func(kinds.Scope) error { return v.err }}
+		fault := &cache.Failure{
+			Reason: failure.ReasonOf(v.err), Impersonation: errors.Is(v.err, failure.ErrCannotImpersonate),
+			Err: func(kinds.Scope) error { return v.err },
+		}
 		s.cache.Fail(kinds.Scope{}, true, fault, cache.All)
 		return
 	}

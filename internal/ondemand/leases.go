@@ -16,12 +16,18 @@ type Listener interface {
 	Ended(source.Subscription)
 }
 
+// A leaseKey has no connection if that is the factory's own.
+type leaseKey struct {
+	connection source.Connection
+	scope      kinds.Scope
+}
+
 // A lease keeps a name or a selector cached. Its fields but the waiter are guarded by
 // the mutex of leases.
 type lease struct {
 	waiter
 	listener Listener
-	scope    kinds.Scope
+	key      leaseKey
 	// idle counts the checks since its last read, and nextCheck is when the next is due.
 	idle      int
 	nextCheck time.Time
@@ -39,8 +45,8 @@ func (l *lease) Wake(s source.Subscription, change source.Change) {
 type leases struct {
 	reader *Reader
 
-	mu      sync.Mutex
-	byScope map[kinds.Scope]*lease
+	mu    sync.Mutex
+	byKey map[leaseKey]*lease
 	// order has the lease that is checked next at its front.
 	order   []*lease
 	timer   *time.Timer
@@ -60,10 +66,10 @@ func (ls *leases) checkLater(l *lease) {
 }
 
 // held renews the lease of a scope and returns it, or returns nil if there is none.
-func (ls *leases) held(scope kinds.Scope) *lease {
+func (ls *leases) held(key leaseKey) *lease {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	l := ls.byScope[scope]
+	l := ls.byKey[key]
 	if l != nil {
 		l.idle = 0
 	}
@@ -72,15 +78,15 @@ func (ls *leases) held(scope kinds.Scope) *lease {
 
 // hold returns the lease of a scope, new if need be, which does not end until the
 // function is called.
-func (ls *leases) hold(scope kinds.Scope) (*lease, func()) {
+func (ls *leases) hold(key leaseKey, q source.Query) (*lease, func()) {
 	config := &ls.reader.config
 	ls.mu.Lock()
-	l, held := ls.byScope[scope]
+	l, held := ls.byKey[key]
 	if !held {
-		l = &lease{listener: config.Listener, scope: scope}
-		l.observer.Namespace = scope.Namespace
-		l.subscription = config.Source.Subscribe(ls.reader.query(scope), l)
-		ls.byScope[scope] = l
+		l = &lease{listener: config.Listener, key: key}
+		l.observer.Namespace = key.scope.Namespace
+		l.subscription = q.From.Subscribe(q, l)
+		ls.byKey[key] = l
 		ls.checkLater(l)
 	}
 	l.reads++
@@ -133,7 +139,7 @@ func (ls *leases) checkNext() (ended *lease, checked bool) {
 		ls.checkLater(l)
 		return nil, true
 	}
-	delete(ls.byScope, l.scope)
+	delete(ls.byKey, l.key)
 	return l, true
 }
 

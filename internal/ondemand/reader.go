@@ -6,7 +6,6 @@ package ondemand
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -24,6 +23,8 @@ type Config struct {
 	Source source.Source
 	Kind   schema.GroupVersionKind
 	Shape  shape.Shape
+	// ClusterScoped says that the kind is known to have no namespaces.
+	ClusterScoped bool
 	// Lease is how long a name or a selector stays cached after a read outside a pass.
 	Lease time.Duration
 	// Listener, if set, hears of the leases.
@@ -42,20 +43,17 @@ type Reader struct {
 // NewReader returns a Reader whose leases and waits end with ctx.
 func NewReader(ctx context.Context, config Config) *Reader {
 	r := &Reader{config: config, stopped: ctx.Done()}
-	r.leases = leases{reader: r, byScope: map[kinds.Scope]*lease{}}
+	r.leases = leases{reader: r, byKey: map[leaseKey]*lease{}}
 	context.AfterFunc(ctx, r.leases.stop)
 	return r
 }
-
-// Shape returns that of the values.
-func (r *Reader) Shape() shape.Shape { return r.config.Shape }
 
 // Get returns one object, which may have a misfit's Err. The namespace is empty for a
 // cluster-scoped kind. A name that no object can have is simply not found.
 func (r *Reader) Get(ctx context.Context, namespace, name string) (found *shape.Object, err error) {
 	// Most reads end here.
-	if name != "" && source.PassOf(ctx) == nil {
-		if l := r.leases.held(kinds.Scope{Namespace: namespace, Name: name}); l != nil {
+	if name != "" && source.PassOf(ctx) == nil && r.isOwn(ctx) {
+		if l := r.leases.held(leaseKey{scope: kinds.Scope{Namespace: namespace, Name: name}}); l != nil {
 			if found, err := l.subscription.Get("", ""); err == nil {
 				return found, nil
 			}
@@ -68,7 +66,7 @@ func (r *Reader) Get(ctx context.Context, namespace, name string) (found *shape.
 		found, err = s.Get("", "")
 		return err
 	})
-	if err != nil && failure.ReasonOf(err) == failure.InvalidReference { // the kind has namespaces
+	if err != nil && namespace == "" && failure.ReasonOf(err) == failure.InvalidReference { // the kind has namespaces
 		return nil, r.missing(namespace, name)
 	}
 	return found, err
@@ -97,82 +95,76 @@ func (r *Reader) List(ctx context.Context, namespace string, selector labels.Sel
 	return found, err
 }
 
-func (r *Reader) query(scope kinds.Scope) source.Query {
+// Fetch is List from the server, with the text of a field selector.
+func (r *Reader) Fetch(ctx context.Context, namespace string, selector labels.Selector, fields string) ([]*shape.Object, error) {
+	scope, possible := ScopeOf(namespace, selector)
+	if !possible {
+		return nil, nil
+	}
+	connection, err := r.connect(ctx, scope)
+	if err != nil {
+		return nil, err
+	}
+	q := r.query(connection, scope)
+	q.Fields = fields
+	return connection.Fetch(ctx, q)
+}
+
+// isOwn reports whether ctx leaves its reads to the own connection of the Reader's Source.
+func (r *Reader) isOwn(ctx context.Context) bool {
+	return source.TargetOf(ctx) == source.Target{} && source.In(ctx, r.config.Source) == r.config.Source
+}
+
+// connect takes a read outside a pass to be for the tenant whose namespace it reads.
+func (r *Reader) connect(ctx context.Context, scope kinds.Scope) (source.Connection, error) {
+	tenant := scope.Namespace
+	if source.PassOf(ctx) != nil {
+		tenant = source.Tenant(ctx)
+	}
+	return source.Connect(source.In(ctx, r.config.Source), source.TargetOf(ctx), tenant)
+}
+
+func (r *Reader) query(from source.Connection, scope kinds.Scope) source.Query {
+	if r.config.ClusterScoped {
+		scope.Namespace = "" // so that it does not count as a reference into other namespaces
+	}
 	return source.Query{
-		From: r.config.Source, Kind: r.config.Kind, Shape: r.config.Shape,
+		From: from, Kind: r.config.Kind, Shape: r.config.Shape,
 		Namespace: scope.Namespace, Name: scope.Name, Selector: scope.Selector,
 	}
 }
 
 // read calls look until its error is not failure.Pending.
 func (r *Reader) read(ctx context.Context, scope kinds.Scope, look func(source.Subscription) error) error {
+	connection, err := r.connect(ctx, scope)
+	if err != nil {
+		return err
+	}
+	q := r.query(connection, scope)
 	if pass := source.PassOf(ctx); pass != nil {
-		if err := r.readInPass(ctx, pass, scope, look); !errors.Is(err, source.ErrNoPass) {
+		if err := r.readInPass(ctx, pass, q, look); !errors.Is(err, source.ErrNoPass) {
 			return err
 		}
 	}
-	l, release := r.leases.hold(scope)
+	key := leaseKey{scope: scope}
+	if !r.isOwn(ctx) {
+		key.connection = connection
+	}
+	l, release := r.leases.hold(key, q)
 	defer release()
-	return r.await(ctx, &l.waiter, look)
+	return l.await(ctx, r.stopped, look)
 }
 
-// readInPass waits on a subscription of its own. The observer's is made only after
-// that, or the wake that ends the wait would cause a needless second pass.
-func (r *Reader) readInPass(ctx context.Context, pass source.Pass, scope kinds.Scope, look func(source.Subscription) error) error {
-	var own *waiter
-	subscribe := func(q source.Query) *waiter {
-		if own == nil {
-			own = &waiter{observer: pass.Observer()}
-			q.Waits = false
-			own.subscription = r.config.Source.Subscribe(q, own)
-		}
-		return own
-	}
-	defer func() {
-		if own != nil {
-			own.subscription.Cancel()
-		}
-	}()
-	q := r.query(scope)
+func (r *Reader) readInPass(ctx context.Context, pass source.Pass, q source.Query, look func(source.Subscription) error) error {
 	q.Waits = true
-	subscription, err := pass.Depend(q, func(q source.Query) {
-		_ = r.await(ctx, subscribe(q), source.Subscription.Err) // the read below meets the same error
-	})
+	subscription, err := pass.Depend(ctx, q, Prepare(ctx, r.stopped))
 	if err != nil {
 		return err
 	}
 	if err := look(subscription); !unsettled(err) {
 		return err
 	}
-	return r.await(ctx, subscribe(subscription.Query()), look)
-}
-
-// unsettled reports whether waiting might give another answer soon.
-func unsettled(err error) bool {
-	return err != nil && (errors.Is(err, failure.ErrPending) || errors.Is(err, failure.ErrUnknownKind))
-}
-
-var errStopped = errors.New("the informer factory has stopped")
-
-func (r *Reader) await(ctx context.Context, w *waiter, look func(source.Subscription) error) error {
-	for {
-		woken := w.next()
-		err := look(w.subscription)
-		if !unsettled(err) {
-			return err
-		}
-		// Whoever has just installed a CRD expects to be able to read it.
-		if errors.Is(err, failure.ErrUnknownKind) {
-			if _, unknown := r.config.Source.RESTMapping(ctx, r.config.Kind); unknown != nil {
-				return err
-			}
-		}
-		select {
-		case <-woken:
-		case <-ctx.Done():
-			return fmt.Errorf("%s: %w", err.Error(), context.Cause(ctx))
-		case <-r.stopped:
-			return fmt.Errorf("%s: %w", err.Error(), errStopped)
-		}
-	}
+	own := newWaiter(ctx, subscription.Query())
+	defer own.subscription.Cancel()
+	return own.await(ctx, r.stopped, look)
 }

@@ -19,9 +19,9 @@ var (
 // A Raw is an object of a response that has been read as far as its identity. It
 // is good only until the response is read on.
 type Raw struct {
-	identity *Object
-	size     int
-	decoder  *Decoder
+	identity   *Object
+	size, kept int
+	decoder    *Decoder
 	// The object is in protobuf if that is set, and otherwise in the scratch's doc.
 	scratch  *scratch
 	protobuf []byte
@@ -32,6 +32,9 @@ func (r *Raw) Identity() *Object { return r.identity }
 
 // Size returns how many bytes the object took in the response.
 func (r *Raw) Size() int { return r.size }
+
+// Kept estimates the bytes of the values that As has made of it, by their encoded size.
+func (r *Raw) Kept() int { return r.kept }
 
 // As decodes the object into a shape. Its error is ErrOnlyMetadata, ErrNeedsJSON
 // or ErrGarbled.
@@ -71,9 +74,10 @@ func (r *Raw) As(s Shape) (*Object, error) {
 	second.writeTypeMember(p.keep, "apiVersion", apiVersion)
 	second.writeTypeMember(p.keep, "kind", kind)
 	second.doc = append(second.doc, '}')
+	r.kept += len(second.doc)
 	o := *r.identity
 	p.fill(second, &o)
-	s.Transform(d.kind, &o)
+	s.transform(d.kind, &o)
 	return &o, nil
 }
 
@@ -97,6 +101,7 @@ type builtIn interface {
 	runtime.Object
 	metav1.Object
 	Unmarshal([]byte) error
+	Size() int
 }
 
 func (r *Raw) native(s Shape) (*Object, error) {
@@ -115,7 +120,7 @@ func (r *Raw) native(s Shape) (*Object, error) {
 	}
 	value.GetObjectKind().SetGroupVersionKind(r.decoder.gvk)
 	o := *r.identity
-	o.Value = value
-	s.Transform(r.decoder.kind, &o)
+	o.Value, r.kept = value, r.kept+value.Size()
+	s.transform(r.decoder.kind, &o)
 	return &o, nil
 }

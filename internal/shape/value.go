@@ -115,8 +115,8 @@ func readStruct(doc []byte, s Shape) (value any, err error) {
 	return nil, errors.Join(verdict, err)
 }
 
-// Transform replaces o's Value by what the shape's Decoding makes of it.
-func (s Shape) Transform(kind string, o *Object) {
+// transform replaces o's Value by what the shape's Decoding makes of it.
+func (s Shape) transform(kind string, o *Object) {
 	if s.decoding == nil || s.decoding.Transform == nil || o.Err != nil {
 		return
 	}

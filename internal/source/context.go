@@ -55,14 +55,17 @@ func From(ctx context.Context) (*Handle, error) {
 	return h.provide(ctx)
 }
 
-// SinkOf returns the Source of a context that was made by With, as that of a pass is,
-// or nil. It never has a Provider build one.
-func SinkOf(ctx context.Context) writes.Sink {
+// In returns the Source of a context that was made by With, or else otherwise.
+func In(ctx context.Context, otherwise Source) Source {
 	if h, ok := ctx.Value(providerKey{}).(*holder); ok && h.handle != nil {
 		return h.handle.source
 	}
-	return nil
+	return otherwise
 }
+
+// SinkOf returns the Source of a context that was made by With, as that of a pass is,
+// or nil. It never has a Provider build one.
+func SinkOf(ctx context.Context) writes.Sink { return In(ctx, nil) }
 
 type tenantKey struct{}
 
@@ -71,8 +74,11 @@ func WithTenant(ctx context.Context, tenant string) context.Context {
 	return context.WithValue(ctx, tenantKey{}, tenant)
 }
 
-// Tenant returns the tenant of ctx, or "".
+// Tenant returns the tenant that ctx was given, or else that of its pass, or "".
 func Tenant(ctx context.Context) string {
-	tenant, _ := ctx.Value(tenantKey{}).(string)
+	tenant, given := ctx.Value(tenantKey{}).(string)
+	if pass := PassOf(ctx); !given && pass != nil {
+		return pass.Observer().Namespace
+	}
 	return tenant
 }

@@ -10,10 +10,14 @@ import (
 // A Pass is one reconcile, as the packages that fit a host framework see it.
 type Pass interface {
 	Observer() types.NamespacedName
-	// Depend puts a query to the tracker's policies, and makes it a dependency. If the
-	// observer does not have it yet, prepare is called first, unless it is nil.
-	Depend(q Query, prepare func(Query)) (Subscription, error)
+	// Depend puts a query to the tracker's policies, and makes it a dependency. ctx is
+	// that of the read.
+	Depend(ctx context.Context, q Query, prepare Prepare) (Subscription, error)
 }
+
+// A Prepare is called before an observer subscribes to a query that it does not have yet,
+// and the function that it returns is called after.
+type Prepare func(Query) (done func())
 
 // ErrNoPass is the error of a tracked read outside a pass, or after its end.
 var ErrNoPass = errors.New("tracked read outside a pass: call reconciler.Attach or ctrlruntime.Attach on the controller, " +

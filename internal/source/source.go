@@ -36,12 +36,12 @@ type Query struct {
 	// NamespacedOnly makes a cluster-scoped kind failure.Refused.
 	NamespacedOnly bool
 
-	// From, if set, serves the query in place of the tracker's own Source.
+	// From is what serves the query. A tracker's queries always have it.
 	From Origin
 	// Waits says that a read which is pending for a write of this process is owed no wake,
 	// because its reader waits for the answer by other means.
 	Waits bool
-	// Fields is the text of a field selector. Only an informer's Origin takes one.
+	// Fields is the text of a field selector. Only Fetch and an informer's Origin take one.
 	Fields string
 }
 
@@ -61,15 +61,10 @@ func (q Query) Verb() string {
 	return "get"
 }
 
-// A Source serves queries. Its errors are bare *failure.Error values.
-type Source interface {
+// A Connection is one cluster, as one identity. Its errors are bare *failure.Error values.
+// Equal ones compare equal with ==.
+type Connection interface {
 	Origin
-	// Sink takes the process's own writes. No later read gives anything older.
-	writes.Sink
-
-	// Subscribers returns who follows the object in the Metadata shape, in
-	// whatever state their subscriptions are. One may be listed twice.
-	Subscribers(kind schema.GroupKind, namespace, name string, objectLabels labels.Set) []Subscription
 
 	// Fetch asks the server, in pages for a selector, and starts no watch. A
 	// query by name gives one object or failure.NotFound. The result is sorted
@@ -77,6 +72,20 @@ type Source interface {
 	Fetch(context.Context, Query) ([]*shape.Object, error)
 	// RESTMapping resolves a kind, and may wait for discovery.
 	RESTMapping(context.Context, schema.GroupVersionKind) (*meta.RESTMapping, error)
+}
+
+// A Source is the factory's own connection, and leads to its others.
+type Source interface {
+	Connection
+	// Connection takes a valid target that is not zero. It does not wait for the server.
+	Connection(t Target, tenant string) (Connection, error)
+
+	// Sink takes the process's own writes. No later read gives anything older.
+	writes.Sink
+
+	// Subscribers returns who follows the object in the Metadata shape, in
+	// whatever state their subscriptions are. One may be listed twice.
+	Subscribers(kind schema.GroupKind, namespace, name string, objectLabels labels.Set) []Subscription
 
 	// KindFor finds the kind of a resource, and may wait for discovery.
 	KindFor(context.Context, schema.GroupVersionResource) (schema.GroupVersionKind, error)
@@ -90,6 +99,9 @@ type Source interface {
 	RegisterInformer(kind schema.GroupVersionKind, namespace string, informer cache.SharedInformer) error
 	// Watches describes every watch, and every kind that has none for a reason.
 	Watches() []WatchStatus
+	// Connections describes each, and Tenants what each of those holds.
+	Connections() []ConnectionStatus
+	Tenants() []TenantStatus
 }
 
 // A Subscription is one subscriber's hold on a query. It is safe for
@@ -165,4 +177,18 @@ func Compare(s shape.Shape, old, current *shape.Object) (Change, bool) {
 		return change, !s.Same(old, current)
 	}
 	return change, true
+}
+
+// TenantOf returns the tenant that a subscriber's references count for.
+func TenantOf(s Subscriber) string {
+	if o, ok := s.(Observer); ok {
+		return o.Observer().Namespace
+	}
+	return ""
+}
+
+// Named is implemented by a Connection that is not a Source's own.
+type Named interface {
+	// Names returns those of the cluster and the user. Either may be empty.
+	Names() (cluster, user string)
 }

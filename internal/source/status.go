@@ -4,6 +4,10 @@ import "time"
 
 // A WatchStatus describes one watch. It holds no object contents.
 type WatchStatus struct {
+	// Cluster and User name the connection. Each is empty for the factory's own.
+	Cluster string `json:"cluster,omitempty"`
+	User    string `json:"user,omitempty"`
+
 	// Kind is written as Kind.group, and Version is the one watched.
 	Kind    string `json:"kind"`
 	Version string `json:"version,omitempty"`
@@ -43,4 +47,28 @@ func ShapeOf(onlyMetadata bool) string {
 		return "metadata"
 	}
 	return "whole"
+}
+
+// A ConnectionStatus describes one cluster, as one identity. It holds no credentials.
+type ConnectionStatus struct {
+	// Cluster and User are each empty for the factory's own.
+	Cluster string `json:"cluster,omitempty"`
+	User    string `json:"user,omitempty"`
+	// State is "Live" if no watch is failing, and otherwise the state of one that is. It is
+	// "Replaced" once the cluster has been given another configuration.
+	State   string `json:"state"`
+	Watches int    `json:"watches"`
+	Objects int    `json:"objects"`
+}
+
+// A TenantStatus says what one tenant holds. A kind, a watch or a connection that
+// several tenants use is charged to one of them, and cached bytes to each.
+type TenantStatus struct {
+	// Tenant is a namespace. It is empty for the references of cluster-scoped observers,
+	// and for those that belong to no observer.
+	Tenant      string `json:"tenant"`
+	Kinds       int    `json:"kinds"`
+	Watches     int    `json:"watches"`
+	Connections int    `json:"connections"`
+	Bytes       int    `json:"bytes"`
 }

@@ -65,9 +65,11 @@ func (m *Metrics) labelled(labels ...attribute.KeyValue) metric.MeasurementOptio
 
 // A Gauges is the engine's state at the time of a scrape.
 type Gauges struct {
-	Watches    []source.WatchStatus
-	References int
-	Objects    int
+	Watches     []source.WatchStatus
+	References  int
+	Objects     int
+	Connections int
+	Bytes       int64
 	// Staleness is how long the longest-interrupted cache has had no watch.
 	Staleness time.Duration
 }
@@ -91,6 +93,8 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 
 	watches := gauge("duckwatch.watches", "Watches, by state and scope.")
 	objects := gauge("duckwatch.cached.objects", "Objects in all caches.")
+	bytes := gauge("duckwatch.cached.bytes", "An estimate of the bytes that those objects take.")
+	connections := gauge("duckwatch.connections", "Connections: one for each cluster and identity that is read.")
 	references := gauge("duckwatch.references", "References that observers hold.")
 	counter(&m.Wakes, "duckwatch.wakes", "Changes delivered to a reference.")
 	counter(&m.SuppressedWakes, "duckwatch.wakes.suppressed", "Writes that woke no reference because its shape did not change.")
@@ -122,6 +126,8 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 			o.ObserveInt64(watches, n, m.labelled(attribute.String("state", c.state), attribute.String("scope", c.scope)))
 		}
 		o.ObserveInt64(objects, int64(now.Objects), m.labelled())
+		o.ObserveInt64(bytes, now.Bytes, m.labelled())
+		o.ObserveInt64(connections, int64(now.Connections), m.labelled())
 		o.ObserveInt64(references, int64(now.References), m.labelled())
 		o.ObserveFloat64(staleness, now.Staleness.Seconds(), m.labelled())
 		for value, c := range counters {

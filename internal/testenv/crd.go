@@ -65,6 +65,9 @@ func (c CRD) Definition() *apiextensionsv1.CustomResourceDefinition {
 			Scope: apiextensionsv1.NamespaceScoped,
 		},
 	}
+	if strings.HasSuffix(c.Group, ".k8s.io") {
+		crd.Annotations = map[string]string{apiextensionsv1.KubeAPIApprovedAnnotation: "unapproved, for a test"}
+	}
 	if c.ClusterScoped {
 		crd.Spec.Scope = apiextensionsv1.ClusterScoped
 	}

@@ -73,6 +73,14 @@ func Rule(resource schema.GroupResource, verbs ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{APIGroups: []string{resource.Group}, Resources: []string{resource.Resource}, Verbs: verbs}
 }
 
+// GrantImpersonation lets the identity act as another.
+func (id *Identity) GrantImpersonation(t TB, other *Identity) *Grant {
+	t.Helper()
+	rule := Rule(corev1.Resource("serviceaccounts"), "impersonate")
+	rule.ResourceNames = []string{other.subject.Name}
+	return id.Grant(t, other.subject.Namespace, rule)
+}
+
 // A Grant is a role and its binding.
 type Grant struct {
 	identity        *Identity

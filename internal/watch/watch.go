@@ -63,6 +63,9 @@ type Shared struct {
 	// These are package duck's options of the same names.
 	AccessRecheck, StalenessBound, StallTimeout time.Duration
 
+	// Frugal is set for a connection of which there may be thousands.
+	Frugal bool
+
 	streaming streamingSupport
 }
 
@@ -73,7 +76,10 @@ func (s *Shared) Patience() time.Duration { return min(5*time.Second, s.Stalenes
 
 // lifetime is how long a request lasts before the watch is opened again, which has its
 // access checked.
-func (s *Shared) lifetime() time.Duration {
+func (s *Shared) lifetime(wide bool) time.Duration {
+	if s.Frugal && !wide { // a wide one needs time to hand over to narrow ones
+		return s.AccessRecheck
+	}
 	return pace.Jitter(s.AccessRecheck*70/100, s.AccessRecheck*85/100)
 }
 
@@ -187,7 +193,7 @@ func (w *Watch) attempt(ctx context.Context, turn *pace.Turn) error {
 	if w.resync.Swap(false) {
 		w.version = ""
 	}
-	lifetime := w.shared.lifetime()
+	lifetime := w.shared.lifetime(w.spec.Wide)
 
 	stream, err := w.connect(ctx, lifetime)
 	if reopens(ctx, err) {

@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/transport"
 )
 
 // ServerOf returns the Server of the writes that are made under a base URL.
@@ -97,7 +98,7 @@ func (r request) isDryDelete() (dryRun, known bool) {
 // unknown returns the write of a request whose answer says nothing.
 func (r request) unknown() Write {
 	w := Write{
-		Server: r.server, Resource: r.resource,
+		Server: r.server, User: r.Header.Get(transport.ImpersonateUserHeader), Resource: r.resource,
 		KeepsLabels: r.Method == http.MethodDelete || r.subresource == "scale" || r.subresource == "eviction",
 	}
 	w.Object.Namespace, w.Object.Name = r.namespace, r.name

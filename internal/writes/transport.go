@@ -14,18 +14,18 @@ import (
 // Observe returns a transport that tells of each write. sinkOf takes the request's
 // context, and returns nil if there is nobody to tell.
 func Observe(next http.RoundTripper, sinkOf func(context.Context) Sink) http.RoundTripper {
-	return &transport{next, sinkOf}
+	return &observer{next, sinkOf}
 }
 
-type transport struct {
+type observer struct {
 	next   http.RoundTripper
 	sinkOf func(context.Context) Sink
 }
 
 // WrappedRoundTripper lets client-go reach the connections underneath.
-func (t *transport) WrappedRoundTripper() http.RoundTripper { return t.next }
+func (t *observer) WrappedRoundTripper() http.RoundTripper { return t.next }
 
-func (t *transport) RoundTrip(h *http.Request) (*http.Response, error) {
+func (t *observer) RoundTrip(h *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(h)
 	r, isWrite := parse(h)
 	if !isWrite {

@@ -36,7 +36,9 @@ const (
 type Write struct {
 	// Server is the host, followed by whatever the path has before /api or /apis. It
 	// is empty for news that is known to come from the sink's own server.
-	Server   string
+	Server string
+	// User is the one that the request impersonated, if any.
+	User     string
 	Resource schema.GroupVersionResource
 	Outcome  Outcome
 	// Object is in the Metadata shape. After an Unknown outcome only its namespace is

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"sync/atomic"
 
@@ -22,7 +21,6 @@ import (
 	"github.com/duckwatch/duckwatch/internal/ctrlcache"
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/internal/telemetry"
-	"github.com/duckwatch/duckwatch/internal/writes"
 	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 
@@ -56,10 +54,10 @@ func NewManager(config *rest.Config, options manager.Options, factoryOptions ...
 	}()
 
 	config = rest.CopyConfig(config)
-	config.Wrap(m.observeWrites)
+	config.Wrap(m.wrap)
 	if own := options.Client.HTTPClient; own != nil {
 		options.Client.HTTPClient = new(*own)
-		options.Client.HTTPClient.Transport = m.observeWrites(own.Transport)
+		options.Client.HTTPClient.Transport = m.wrap(own.Transport)
 	}
 	m.replaceCache(&options)
 	m.replaceClient(&options)
@@ -119,18 +117,6 @@ func newManaged(config *rest.Config, options *manager.Options, factoryOptions []
 		return duck.WithInformerFactory(telemetry.WithProvider(base(), provider), m.factory)
 	}
 	return m, nil
-}
-
-func (m *managed) observeWrites(next http.RoundTripper) http.RoundTripper {
-	if next == nil {
-		next = http.DefaultTransport
-	}
-	return writes.Observe(next, func(context.Context) writes.Sink {
-		if sink := m.sink.Load(); sink != nil {
-			return sink
-		}
-		return nil
-	})
 }
 
 func (m *managed) replaceCache(options *manager.Options) {

@@ -16,10 +16,12 @@ const (
 
 // The lists that are paged, each by a parameter of its name.
 const (
-	listFailing    = "failing"
-	listWatches    = "watches"
-	listObservers  = "observers"
-	listReferences = "references"
+	listFailing     = "failing"
+	listWatches     = "watches"
+	listObservers   = "observers"
+	listReferences  = "references"
+	listConnections = "connections"
+	listTenants     = "tenants"
 )
 
 // A query is a request's parameters. Its exported members are for the template.
@@ -53,7 +55,7 @@ func parseQuery(raw string) (query, error) {
 	default:
 		return query{}, fmt.Errorf("format is %.40q; use json, or leave it out for the page", format)
 	}
-	for _, list := range []string{listFailing, listWatches, listObservers, listReferences} {
+	for _, list := range []string{listFailing, listWatches, listObservers, listReferences, listConnections, listTenants} {
 		text := values.Get(list)
 		if text == "" {
 			continue

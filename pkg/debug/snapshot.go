@@ -19,10 +19,13 @@ import (
 // An overview is the answer when no observer is named.
 type overview struct {
 	// Totals ignores the search.
-	Totals    totals                 `json:"totals"`
-	Failing   page[duck.WatchStatus] `json:"failing"`
-	Watches   page[duck.WatchStatus] `json:"watches"`
-	Observers page[observerName]     `json:"observers"`
+	Totals      totals                      `json:"totals"`
+	Failing     page[duck.WatchStatus]      `json:"failing"`
+	Watches     page[duck.WatchStatus]      `json:"watches"`
+	Observers   page[observerName]          `json:"observers"`
+	Connections page[duck.ConnectionStatus] `json:"connections"`
+	// Tenants has those first that hold most bytes.
+	Tenants page[duck.TenantStatus] `json:"tenants"`
 }
 
 type totals struct {
@@ -84,8 +87,8 @@ func (h *handler) overview(q query) *overview {
 			o.Totals.Failing++
 			list = &failing
 		}
-		if q.matches(w.Kind, w.Namespace+"/"+w.Name, w.Selector, w.Shape, w.State) {
-			clipAll(&w.Kind, &w.Version, &w.Namespace, &w.Name, &w.Selector, &w.Shape, &w.LastError)
+		if q.matches(w.Kind, w.Namespace+"/"+w.Name, w.Selector, w.Shape, w.State, w.Cluster, w.User) {
+			clipAll(&w.Kind, &w.Version, &w.Namespace, &w.Name, &w.Selector, &w.Shape, &w.LastError, &w.Cluster, &w.User)
 			*list = append(*list, w)
 		}
 	}
@@ -103,6 +106,15 @@ func (h *handler) overview(q query) *overview {
 		}
 	}
 	o.Observers = pageOf(q, listObservers, observers)
+
+	connections := slices.DeleteFunc(h.connections(), func(c duck.ConnectionStatus) bool { return !q.matches(c.Cluster, c.User, c.State) })
+	slices.SortStableFunc(connections, func(a, b duck.ConnectionStatus) int { return cmp.Compare(severityOf(a.State), severityOf(b.State)) })
+	for i := range connections {
+		clipAll(&connections[i].Cluster, &connections[i].User)
+	}
+	tenants := slices.DeleteFunc(h.tenants(), func(t duck.TenantStatus) bool { return !q.matches(t.Tenant) })
+	slices.SortStableFunc(tenants, func(a, b duck.TenantStatus) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	o.Connections, o.Tenants = pageOf(q, listConnections, connections), pageOf(q, listTenants, tenants)
 	return &o
 }
 
@@ -151,7 +163,7 @@ func newExplanation(q query, name observerName, found tracker.Explanation) *expl
 
 	var references []tracker.ReferenceStatus
 	for _, r := range found.References {
-		if q.matches(r.Kind, r.Namespace+"/"+r.Name, r.Selector, r.Shape, r.State) {
+		if q.matches(r.Kind, r.Namespace+"/"+r.Name, r.Selector, r.Shape, r.State, r.Cluster, r.User) {
 			clipDependency(&r.Dependency)
 			clipAll(&r.Error)
 			references = append(references, r)
@@ -169,5 +181,5 @@ func newExplanation(q query, name observerName, found tracker.Explanation) *expl
 }
 
 func clipDependency(d *tracker.Dependency) {
-	clipAll(&d.Kind, &d.Namespace, &d.Name, &d.Selector, &d.Shape)
+	clipAll(&d.Kind, &d.Namespace, &d.Name, &d.Selector, &d.Shape, &d.Cluster, &d.User)
 }

@@ -14,6 +14,9 @@ var (
 	// ErrForbidden is a missing right, or credentials that the server no longer
 	// accepts. The message says what to grant.
 	ErrForbidden = failure.ErrForbidden
+	// ErrCannotImpersonate is an ErrForbidden in which it is not the tenant that lacks a
+	// right, but the controller: that to impersonate the tenant.
+	ErrCannotImpersonate = failure.ErrCannotImpersonate
 	// ErrUnavailable is an outage past the staleness bound, a broken API group,
 	// or a kind that cannot be watched. The message quotes the server's cause.
 	ErrUnavailable = failure.ErrUnavailable

@@ -1,7 +1,6 @@
 package duck
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -9,14 +8,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/flowcontrol"
 	"knative.dev/pkg/logging"
 
 	"github.com/duckwatch/duckwatch/internal/engine"
-	"github.com/duckwatch/duckwatch/internal/kubeapi"
 	"github.com/duckwatch/duckwatch/internal/source"
 	"github.com/duckwatch/duckwatch/internal/telemetry"
-	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
 // An InformerFactory runs the watches that tracked reads need. It is safe for
@@ -37,19 +33,10 @@ func NewInformerFactory(ctx context.Context, config *rest.Config, opts ...Option
 		return nil, err
 	}
 	settings.Logger, settings.Meters = logging.FromContext(ctx), telemetry.Provider(ctx)
-	if settings.LiveRate = config.RateLimiter; settings.LiveRate == nil && config.QPS > 0 {
-		settings.LiveRate = flowcontrol.NewTokenBucketRateLimiter(config.QPS, cmp.Or(max(config.Burst, 0), rest.DefaultBurst))
-	}
-	client, err := kubeapi.New(config, settings.StallTimeout)
+	e, err := engine.New(ctx, config, settings)
 	if err != nil {
 		return nil, err
 	}
-	settings.Server = writes.ServerOf(client.Base())
-	e, err := engine.New(ctx, client, settings)
-	if err != nil {
-		return nil, err
-	}
-	context.AfterFunc(ctx, client.Close)
 	return (*InformerFactory)(source.NewHandle(e)), nil
 }
 
@@ -59,9 +46,13 @@ func (f *InformerFactory) source() source.Source { return (*source.Handle)(f).So
 // the dynamic client. An empty version means the preferred one. It waits for
 // discovery only if the kind is not known yet, or what is known is older than
 // WithAccessRecheck. It fails with ErrUnknownKind or ErrUnavailable, and with
-// ErrForbidden if the server rejects the credentials.
+// ErrForbidden if the server rejects the credentials. It asks the cluster of ctx.
 func (f *InformerFactory) RESTMapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
-	return f.source().RESTMapping(ctx, kind)
+	connection, err := source.Connect(f.source(), source.TargetOf(ctx), source.Tenant(ctx))
+	if err != nil {
+		return nil, err
+	}
+	return connection.RESTMapping(ctx, kind)
 }
 
 // RegisterInformer serves reads of a kind from an informer that the process
@@ -85,7 +76,7 @@ func (f *InformerFactory) RegisterInformer(kind schema.GroupVersionKind, namespa
 	return f.source().RegisterInformer(kind, namespace, informer)
 }
 
-// A WatchStatus describes one watch: its Kind, Version, Shape, Scope,
+// A WatchStatus describes one watch: the Cluster and User of its connection; its Kind, Version, Shape, Scope,
 // Namespace, Name and Selector; whether it is a Registered informer; its State,
 // Since when, and LastError; and its numbers of Objects and Dependents. Shape is
 // what the watch carries, "whole" or "metadata", since all shapes of a kind share
@@ -95,3 +86,19 @@ type WatchStatus = source.WatchStatus
 // Watches describes every watch, and every kind that is wanted but cannot be
 // watched.
 func (f *InformerFactory) Watches() []WatchStatus { return f.source().Watches() }
+
+// A ConnectionStatus describes one connection: its Cluster and User, which are empty for
+// the factory's own; its State; and its numbers of Watches and cached Objects. It holds
+// no credentials.
+type ConnectionStatus = source.ConnectionStatus
+
+// Connections describes every connection, the factory's own first.
+func (f *InformerFactory) Connections() []ConnectionStatus { return f.source().Connections() }
+
+// A TenantStatus says how many Kinds, Watches, Connections and cached Bytes count against
+// the limits of one Tenant.
+type TenantStatus = source.TenantStatus
+
+// Tenants says what each tenant holds. It goes through every reference, so it is for a
+// person to look at, and not for a reconciler.
+func (f *InformerFactory) Tenants() []TenantStatus { return f.source().Tenants() }

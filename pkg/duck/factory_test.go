@@ -19,13 +19,16 @@ var unused = &rest.Config{Host: "https://127.0.0.1:1"}
 
 func TestABadOptionIsAnErrorThatNamesIt(t *testing.T) {
 	for name, option := range map[string]duck.Option{
-		"WithIdleGrace":      duck.WithIdleGrace(-time.Second),
-		"WithAccessRecheck":  duck.WithAccessRecheck(0),
-		"WithStalenessBound": duck.WithStalenessBound(0),
-		"WithStallTimeout":   duck.WithStallTimeout(-1),
-		"WithWidestScope":    duck.WithWidestScope(0),
-		"WithKindLimit":      duck.WithKindLimit(0),
-		"WithWatchLimit":     duck.WithWatchLimit(-1),
+		"WithIdleGrace":       duck.WithIdleGrace(-time.Second),
+		"WithAccessRecheck":   duck.WithAccessRecheck(0),
+		"WithStalenessBound":  duck.WithStalenessBound(0),
+		"WithStallTimeout":    duck.WithStallTimeout(-1),
+		"WithWidestScope":     duck.WithWidestScope(0),
+		"WithKindLimit":       duck.WithKindLimit(0),
+		"WithWatchLimit":      duck.WithWatchLimit(-1),
+		"WithConnectionLimit": duck.WithConnectionLimit(0),
+		"WithByteLimit":       duck.WithByteLimit(-1),
+		"WithTenantLimits":    duck.WithTenantLimits(duck.TenantLimits{Watches: -1}),
 	} {
 		if _, err := duck.NewInformerFactory(t.Context(), unused, option); err == nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("%s gave %v", name, err)

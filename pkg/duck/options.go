@@ -61,14 +61,39 @@ func WithWidestScope(s Scope) Option {
 // more gets ErrRefused until there is room. Unknown kinds do not count. The
 // default is 500.
 func WithKindLimit(n int) Option {
-	return func(o *options) { o.KindLimit = n }
+	return func(o *options) { o.Limits.Kinds = n }
 }
 
 // WithWatchLimit sets how many watches may be open at once. A reference that
 // needs one more gets ErrRefused until there is room. Forbidden watches do not
 // count. The default is 5,000.
 func WithWatchLimit(n int) Option {
-	return func(o *options) { o.WatchLimit = n }
+	return func(o *options) { o.Limits.Watches = n }
+}
+
+// WithConnectionLimit sets how many connections, besides the factory's own, may run at
+// once. There is one for each identity of each cluster that is read. A reference that needs
+// one more gets ErrRefused until there is room. The default is 5,000.
+func WithConnectionLimit(n int) Option {
+	return func(o *options) { o.Limits.Connections = n }
+}
+
+// WithByteLimit sets how many bytes the cached objects may take, as estimated from the
+// encoded size of what is kept. Past it, the heaviest references of the tenant that holds
+// most get ErrRefused until there is room. By default there is no limit.
+func WithByteLimit(n int) Option {
+	return func(o *options) { o.Limits.Bytes = n }
+}
+
+// TenantLimits bound what the observers of one namespace can make the factory hold. A
+// field that is zero sets no limit.
+type TenantLimits struct{ Kinds, Watches, Connections, Bytes int }
+
+// WithTenantLimits sets limits that no tenant may pass, even while the process has room.
+// With or without them, a tenant may take what is free of the limits for the process, and
+// gives it back when a tenant that holds less needs it.
+func WithTenantLimits(limits TenantLimits) Option {
+	return func(o *options) { o.TenantLimits = engine.Limits(limits) }
 }
 
 func configOf(opts []Option) (engine.Config, error) {
@@ -78,8 +103,7 @@ func configOf(opts []Option) (engine.Config, error) {
 		StalenessBound: 2 * time.Minute,
 		StallTimeout:   10 * time.Second,
 		Widest:         plan.Cluster,
-		KindLimit:      500,
-		WatchLimit:     5000,
+		Limits:         engine.Limits{Kinds: 500, Watches: 5000, Connections: 5000},
 	}}
 	for _, opt := range opts {
 		opt(&o)
@@ -88,8 +112,15 @@ func configOf(opts []Option) (engine.Config, error) {
 		positive("WithAccessRecheck", o.AccessRecheck),
 		positive("WithStalenessBound", o.StalenessBound),
 		positive("WithStallTimeout", o.StallTimeout),
-		positive("WithKindLimit", o.KindLimit),
-		positive("WithWatchLimit", o.WatchLimit),
+		positive("WithKindLimit", o.Limits.Kinds),
+		positive("WithWatchLimit", o.Limits.Watches),
+		positive("WithConnectionLimit", o.Limits.Connections),
+	}
+	if o.Limits.Bytes < 0 {
+		errs = append(errs, fmt.Errorf("duck.WithByteLimit: %d is negative", o.Limits.Bytes))
+	}
+	if each := o.TenantLimits; min(each.Kinds, each.Watches, each.Connections, each.Bytes) < 0 {
+		errs = append(errs, fmt.Errorf("duck.WithTenantLimits: %+v has a negative limit", each))
 	}
 	if o.IdleGrace < 0 {
 		errs = append(errs, fmt.Errorf("duck.WithIdleGrace: %v is negative", o.IdleGrace))

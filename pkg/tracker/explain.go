@@ -15,6 +15,9 @@ import (
 
 // A Dependency is a reference, and the shape that it was read in.
 type Dependency struct {
+	// Cluster and User name the connection. Each is empty for the factory's own.
+	Cluster string `json:"cluster,omitempty"`
+	User    string `json:"user,omitempty"`
 	// Kind is written as Kind.group.
 	Kind      string `json:"kind"`
 	Namespace string `json:"namespace,omitempty"`
@@ -26,7 +29,11 @@ type Dependency struct {
 
 func dependencyOf(q source.Query) Dependency {
 	selector := strings.Trim(q.Selector+","+q.Fields, ",")
-	return Dependency{Kind: q.Kind.GroupKind().String(), Namespace: q.Namespace, Name: q.Name, Selector: selector, Shape: q.Shape.String()}
+	d := Dependency{Kind: q.Kind.GroupKind().String(), Namespace: q.Namespace, Name: q.Name, Selector: selector, Shape: q.Shape.String()}
+	if named, ok := q.From.(source.Named); ok {
+		d.Cluster, d.User = named.Names()
+	}
+	return d
 }
 
 // A Cause is one reason why an observer was woken.
@@ -89,7 +96,8 @@ func (t *Tracker) Explain(key types.NamespacedName) (Explanation, bool) {
 	}
 	slices.SortFunc(explanation.References, func(a, b ReferenceStatus) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace),
-			cmp.Compare(a.Name, b.Name), cmp.Compare(a.Selector, b.Selector), cmp.Compare(a.Shape, b.Shape))
+			cmp.Compare(a.Name, b.Name), cmp.Compare(a.Selector, b.Selector), cmp.Compare(a.Shape, b.Shape),
+			cmp.Compare(a.Cluster, b.Cluster), cmp.Compare(a.User, b.User))
 	})
 	return explanation, found
 }

@@ -11,6 +11,8 @@ import (
 	knativetracker "knative.dev/pkg/tracker"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kinds"
+	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -35,7 +37,20 @@ func (t *Tracker) TrackReference(ref Reference, obj any) error {
 	if err != nil {
 		return inKnativesWords(err, ref, obj)
 	}
-	q.Kind.Version = ""
+	if t.source == nil {
+		return t.sourceErr
+	}
+	q.Kind.Version, q.From = "", t.source
+	err = t.checkGrants(t.values, key, q, func(grants source.Query) ([]*shape.Object, error) {
+		subscription, _, err := t.lease(key, grants)
+		if subscription == nil && err == nil { // the tracker has stopped
+			err = kinds.Pending(grants)
+		}
+		return listOf(subscription, err)
+	})
+	if err != nil {
+		return err
+	}
 	subscription, begun, err := t.lease(key, q)
 	if subscription == nil {
 		return err

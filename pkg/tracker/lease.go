@@ -58,9 +58,6 @@ func (o *observer) lapsed(subscription source.Subscription) bool {
 
 // lease begins or renews a lease, and reports which.
 func (t *Tracker) lease(key types.NamespacedName, q source.Query) (subscription source.Subscription, begun bool, err error) {
-	if t.source == nil {
-		return nil, false, t.sourceErr
-	}
 	t.mu.Lock()
 	defer t.unlockAndCancel()
 	var d *dependency

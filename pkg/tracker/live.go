@@ -38,18 +38,23 @@ func fetch[T any](ctx context.Context, ref reference, want arity) ([]*T, error) 
 	rules, observer := &options{}, types.NamespacedName{}
 	if p := passOf(ctx); p != nil {
 		rules, observer = &p.observer.tracker.options, p.observer.Observer()
-		ctx = source.WithTenant(ctx, observer.Namespace)
 	}
 	q, err := rules.admit(observer, ref, want)
 	if err != nil {
 		return nil, err
 	}
 	q.Shape = s
-	handle, err := source.From(ctx)
+	err = rules.checkGrants(ctx, observer, q, func(grants source.Query) ([]*shape.Object, error) {
+		return grants.From.(source.Connection).Fetch(ctx, grants)
+	})
 	if err != nil {
 		return nil, err
 	}
-	objects, err := handle.Source().Fetch(ctx, q)
+	connection, err := connect(ctx, observer)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := connection.Fetch(ctx, q)
 	if err == nil && want == one {
 		err = rules.checkUID(ref, objects[0])
 	}

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -61,7 +62,9 @@ func (o *observer) wake(w wake, change source.Change) {
 	t := o.tracker
 	w.unixNano = time.Now().UnixNano()
 	t.mu.Lock()
-	wanted := !o.forgotten && !o.lapsed(w.subscription) && !t.endWait(w.subscription)
+	// A cluster whose configuration was replaced is unavailable until it is read again, so that
+	// wake is passed on even if it ends a wait.
+	wanted := !o.forgotten && !o.lapsed(w.subscription) && (!t.endWait(w.subscription) || change.Type == source.ChangeType(failure.Unavailable))
 	if wanted {
 		o.wakes = w.push(o.wakes)
 	}
@@ -103,10 +106,7 @@ func (o *observer) holds(q source.Query) bool {
 func (o *observer) subscribe(q source.Query) source.Subscription {
 	o.tracker.unlockAndCancel()
 	defer o.tracker.mu.Lock()
-	if q.From != nil {
-		return q.From.Subscribe(q, o)
-	}
-	return o.tracker.source.Subscribe(q, o)
+	return q.From.Subscribe(q, o)
 }
 
 func (o *observer) release(subscription source.Subscription) {

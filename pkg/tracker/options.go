@@ -19,9 +19,11 @@ type Option func(*options)
 type options struct {
 	policies         []func(Request) error
 	ownNamespaceOnly bool
-	uidCheck         bool
-	referenceLimit   int
-	wait             time.Duration
+	// grantee is the observers' kind, if references need grants.
+	grantee        *schema.GroupKind
+	uidCheck       bool
+	referenceLimit int
+	wait           time.Duration
 }
 
 // A Request is a valid reference that an observer is about to follow.

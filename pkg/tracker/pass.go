@@ -6,6 +6,7 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/duckwatch/duckwatch/internal/shape"
 	"github.com/duckwatch/duckwatch/internal/source"
 )
 
@@ -90,7 +91,7 @@ func (p *pass) end(complete bool) {
 func (p *pass) Observer() types.NamespacedName { return p.observer.Observer() }
 
 // Depend is for reads that do their own waiting.
-func (p *pass) Depend(q source.Query, prepare func(source.Query)) (source.Subscription, error) {
+func (p *pass) Depend(ctx context.Context, q source.Query, prepare source.Prepare) (source.Subscription, error) {
 	t := p.observer.tracker
 	t.mu.Lock()
 	over := p.over
@@ -98,22 +99,34 @@ func (p *pass) Depend(q source.Query, prepare func(source.Query)) (source.Subscr
 	if over {
 		return nil, source.ErrNoPass
 	}
+	depend := func(q source.Query) (source.Subscription, error) {
+		if !p.observer.holds(q) {
+			defer prepare(q)()
+		}
+		return p.depend(q, false)
+	}
 	q, err := t.allow(p.Observer(), q)
+	if err == nil {
+		err = t.checkGrants(ctx, p.Observer(), q, func(grants source.Query) ([]*shape.Object, error) { return listOf(depend(grants)) })
+	}
 	if err != nil {
 		return nil, err
 	}
-	if prepare != nil && !p.observer.holds(q) {
-		prepare(q)
+	return depend(q)
+}
+
+// connect returns what serves the reads that an observer makes with a context.
+func connect(ctx context.Context, observer types.NamespacedName) (source.Connection, error) {
+	handle, err := source.From(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return p.depend(q, false)
+	return source.Connect(handle.Source(), source.TargetOf(ctx), observer.Namespace)
 }
 
 // depend subscribes, so that whatever is read afterwards cannot change unseen.
 func (p *pass) depend(q source.Query, willWait bool) (source.Subscription, error) {
 	o, t := p.observer, p.observer.tracker
-	if t.source == nil {
-		return nil, t.sourceErr
-	}
 	t.mu.Lock()
 	defer t.unlockAndCancel()
 	if p.over {

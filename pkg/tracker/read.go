@@ -12,8 +12,8 @@ import (
 
 // Track wakes the observer on any change to the object, or to the objects
 // selected, and keeps only their metadata. Within a pass it fails only for an
-// invalid or refused reference; any other trouble wakes the observer when it
-// begins and ends.
+// invalid or refused reference, or while a ReferenceGrant is pending. Any other
+// trouble wakes the observer when it begins and ends.
 func Track[R Ref](ctx context.Context, ref R) error {
 	subscription, err := subscribe(ctx, referenceOf(ref), oneOrMany, shape.Metadata)
 	if err == nil {
@@ -83,14 +83,28 @@ func subscribe(ctx context.Context, ref reference, want arity, s shape.Shape) (s
 	if p == nil {
 		return nil, source.ErrNoPass
 	}
-	q, err := p.observer.tracker.admit(p.observer.Observer(), ref, want)
+	t := p.observer.tracker
+	q, err := t.admit(p.Observer(), ref, want)
 	if err != nil {
 		return nil, err
 	}
 	if q.Shape = s; s == shape.Metadata {
 		q.Kind.Version = ""
 	}
-	return p.depend(q, p.observer.tracker.wait > 0 && s != shape.Metadata) // Track has no answer to wait for
+	err = t.checkGrants(ctx, p.Observer(), q, func(grants source.Query) ([]*shape.Object, error) {
+		subscription, err := p.depend(grants, t.wait > 0)
+		if err == nil && t.wait > 0 {
+			t.awaitAnswer(ctx, subscription)
+		}
+		return listOf(subscription, err)
+	})
+	if err == nil {
+		q.From, err = connect(ctx, p.Observer())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p.depend(q, t.wait > 0 && s != shape.Metadata) // Track has no answer to wait for
 }
 
 // look subscribes and reads, and waits first if the tracker is to.

@@ -28,13 +28,17 @@ func bounds(s size) []bound {
 		b.atMost = true
 		return b
 	}
-	tenfold := func(m metric) bound {
-		return bound{title: "Ten times as many unwanted Secrets: " + string(m), metric: growth, limit: noise, value: func(r results) (float64, bool) {
-			before, haveBefore := r.figure("secrets-packed", ours, m)
-			after, haveAfter := r.figure("secrets-tenfold", ours, m)
+	grows := func(title, from, to string, m metric, limit float64) bound {
+		return bound{title: title, metric: growth, limit: limit, value: func(r results) (float64, bool) {
+			before, haveBefore := r.figure(from, ours, m)
+			after, haveAfter := r.figure(to, ours, m)
 			return after / before, haveBefore && haveAfter
 		}}
 	}
+	tenfold := func(m metric) bound {
+		return grows("Ten times as many unwanted Secrets: "+string(m), "secrets-packed", "secrets-tenfold", m, noise)
+	}
+	hanging := fmt.Sprintf("The time to read %d clusters, beside %d that hang", s.of(90), s.of(10))
 	all := count(configMaps) + " ConfigMaps, all wanted by name"
 	start := "A start with " + count(curvePoints[len(curvePoints)-1]) + " observers"
 	restart := "A restart of the server under " + count(s.of(4000)) + " watches"
@@ -53,6 +57,9 @@ func bounds(s size) []bound {
 		under("A selector's List beside 10× as many objects", "list-growth", growth, 2),
 		under("A new reference beside 100× as many namespaces", "reference-growth", growth, 2),
 		under("A first read beside another tenant's "+count(s.of(4000)+s.of(9000))+" forbidden references", "noisy", elapsed, 1),
+		under(manyIdentities(s), "identities", perRef, 40<<10), atMost(manyIdentities(s), "identities", perMinute, 1),
+		grows(hanging, "clusters", "clusters-hanging", elapsed, noise),
+		atMost("Nobody reads those clusters any more", "clusters-hanging", leftOver, 0),
 	}
 }
 

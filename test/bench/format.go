@@ -51,12 +51,14 @@ func formatSeconds(v float64) string {
 
 func (m metric) format(v float64) string {
 	switch m {
-	case kept, peak, resident, received, perRef, perWoken:
+	case kept, peak, resident, received, perRef, perWoken, perStack:
 		return formatBytes(v)
-	case requests, watches, passes, wakes, repeated, failures:
+	case requests, watches, passes, wakes, repeated, failures, leftOver:
 		return count(int(math.Round(v)))
 	case share, shareAtFirst:
 		return round(100*v) + "%"
+	case perMinute:
+		return strconv.FormatFloat(v, 'f', 2, 64)
 	case growth:
 		return round(v) + "×"
 	default:

@@ -20,6 +20,8 @@ const packedSecrets, spreadSecrets = "25 small Secrets beside 400 of 200 KB", "O
 
 const unchangedOperator = "An unchanged operator reads those through its manager"
 
+func manyIdentities(s size) string { return count(s.of(1000)) + " identities with one reference each" }
+
 func comparisons(s size) []comparison {
 	var all []comparison
 	type goal struct {
@@ -35,6 +37,7 @@ func comparisons(s size) []comparison {
 	add(packedSecrets, "secrets-packed", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
 	add(spreadSecrets, "secrets-spread", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
 	add(unchangedOperator, "operator", ours, defaultCache, goal{kept, 50}, goal{perGet, 1 / 1.2}, goal{perGetAlike, 1 / 1.2})
+	add(manyIdentities(s), "identities", ours, factoryEach, goal{perRef, 1}, goal{perStack, 1}, goal{perMinute, 1})
 	add("Read 10 pods by name as a duck type", "names", ours, knative, goal{elapsed, 100}, goal{kept, 100})
 	add("Track "+n+" pods, metadata only", "track", ours, metadatas, goal{kept, 4}, goal{peak, 3}, goal{cpu, 1})
 	add("List "+n+" custom objects as a small struct", "list", oursSmall, knative, goal{cpu, 8}, goal{peak, 25}, goal{kept, 3})
@@ -139,6 +142,7 @@ func titles(s size) [][2]string {
 		{"secrets-spread", spreadSecrets},
 		{"operator", unchangedOperator},
 		{"secrets-tenfold", "25 small Secrets beside 4,000 of 200 KB"},
+		{"clusters-hanging", count(s.of(90)) + " clusters"},
 		{"names", "10 pods by name"},
 		{"list", "List " + n + " custom objects"},
 		{"track", "Track " + n + " pods"},

@@ -95,7 +95,7 @@ func lines(n int, line func(i int) string) string {
 
 // traffic counts what a contender asks of the server.
 type traffic struct {
-	requests, lists, received atomic.Int64
+	requests, lists, impersonated, received atomic.Int64
 	// refuseStreaming answers as a server without streaming lists does.
 	refuseStreaming bool
 
@@ -140,6 +140,9 @@ const streamingRefusal = `{"kind":"Status","apiVersion":"v1","status":"Failure",
 
 func (c *countingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	c.traffic.requests.Add(1)
+	if r.Header.Get("Impersonate-User") != "" {
+		c.traffic.impersonated.Add(1)
+	}
 	query := r.URL.Query()
 	if c.traffic.refuseStreaming && query.Has("sendInitialEvents") {
 		return &http.Response{

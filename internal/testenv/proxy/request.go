@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"k8s.io/client-go/rest"
 )
 
 // A Request is one entry of the log.
@@ -15,6 +17,8 @@ type Request struct {
 	Path   string
 	Query  url.Values
 	Accept string
+	// Token is the caller's bearer token, and As the user that it impersonates.
+	Token, As string
 
 	// Verb is as in RBAC, or "discovery" for a path that names no resource.
 	Verb string
@@ -39,6 +43,7 @@ func describe(r *http.Request) Request {
 	request := Request{
 		Time: time.Now(), Method: r.Method, Path: r.URL.Path, Query: r.URL.Query(),
 		Accept: r.Header.Get("Accept"), Verb: "discovery", Open: true,
+		Token: strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), As: r.Header.Get("Impersonate-User"),
 	}
 	parts := strings.Split(strings.Trim(r.URL.Path, "/"), "/")
 	next := func() (part string) {
@@ -106,6 +111,14 @@ func Open(r Request) bool { return r.Open && r.Status == http.StatusOK }
 
 // Resource matches the requests for a resource, given by its plural.
 func Resource(plural string) Match { return func(r Request) bool { return r.Resource == plural } }
+
+// As matches the requests that impersonate a user, or nobody for "".
+func As(user string) Match { return func(r Request) bool { return r.As == user } }
+
+// With matches the requests that are made with a configuration's token.
+func With(config *rest.Config) Match {
+	return func(r Request) bool { return r.Token == config.BearerToken }
+}
 
 // All matches the requests that each of matches does.
 func All(matches ...Match) Match {

@@ -51,6 +51,9 @@ type resource struct {
 var asKnative = &shape.Decoding{AnyCase: true}
 
 func (f *factory) Get(ctx context.Context, gvr schema.GroupVersionResource) (cache.SharedIndexInformer, cache.GenericLister, error) {
+	if source.TargetOf(ctx) != (source.Target{}) || source.TargetOf(f.ctx) != (source.Target{}) {
+		return nil, nil, failure.New(failure.Refused, "a bridge's listers are shared, and so cannot read as another identity or in another cluster; use package tracker")
+	}
 	f.mu.Lock()
 	r := f.resources[gvr]
 	f.mu.Unlock()

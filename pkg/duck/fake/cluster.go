@@ -22,6 +22,8 @@ import (
 // concurrent use.
 type Cluster struct {
 	source *memory.Source
+	// user is the one that Revoke and Grant are about.
+	user string
 }
 
 // A Kind is one version of a kind, as a CRD would define it.
@@ -50,13 +52,13 @@ func (c *Cluster) RemoveKind(kind schema.GroupKind) { c.source.Remove(kind) }
 // tracker.AllNamespaces, or "", it does so everywhere. Calls on the client are
 // not affected; fail those with a reactor.
 func (c *Cluster) Revoke(kind schema.GroupKind, namespace string) {
-	c.source.SetAccess(kind, namespace, false)
+	c.source.SetAccess(c.user, kind, namespace, false)
 }
 
 // Grant allows reads of a kind in a namespace, whatever was revoked before. For
 // tracker.AllNamespaces, or "", it does so everywhere.
 func (c *Cluster) Grant(kind schema.GroupKind, namespace string) {
-	c.source.SetAccess(kind, namespace, true)
+	c.source.SetAccess(c.user, kind, namespace, true)
 }
 
 // Hold makes tracked reads of a kind fail with duck.ErrPending, as they do just

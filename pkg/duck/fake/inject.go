@@ -3,12 +3,9 @@ package fake
 import (
 	"context"
 
-	"k8s.io/apimachinery/pkg/runtime"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
-	"k8s.io/client-go/kubernetes/scheme"
 	"knative.dev/pkg/injection"
 	"knative.dev/pkg/injection/clients/dynamicclient"
-	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
 
 	"github.com/duckwatch/duckwatch/internal/memory"
 	"github.com/duckwatch/duckwatch/internal/source"
@@ -30,11 +27,8 @@ func init() {
 func With(ctx context.Context) (context.Context, *Cluster) {
 	client, ok := clientOf(ctx)
 	if !ok {
-		// The client only reads the scheme, and the global one would leak
-		// kinds from whatever else the test binary links.
-		builtIn := runtime.NewScheme()
-		_ = scheme.AddToScheme(builtIn) // it cannot fail on an empty scheme
-		ctx, client = fakedynamicclient.With(ctx, builtIn)
+		client = memory.NewClient()
+		ctx = context.WithValue(ctx, dynamicclient.Key{}, client)
 	}
 	s := memory.New(client)
 	handle := source.NewHandle(s)

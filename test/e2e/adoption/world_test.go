@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
@@ -30,6 +31,11 @@ type world struct {
 	install, remove func(testenv.CRD)
 	revoke          func(testenv.CRD) // everywhere
 	grant           func(crd testenv.CRD, namespace string)
+
+	// tenant may be impersonated while impersonable says so, and has what tenantMay gives it at home.
+	tenant       string
+	impersonable func(bool)
+	tenantMay    func(crd testenv.CRD, read bool)
 }
 
 // conform runs one promise on both worlds.
@@ -54,12 +60,28 @@ func fakeWorld(t *testing.T) *world {
 		remove: func(crd testenv.CRD) { cluster.RemoveKind(crd.GVK().GroupKind()) },
 		revoke: func(crd testenv.CRD) { cluster.Revoke(crd.GVK().GroupKind(), tracker.AllNamespaces) },
 		grant:  func(crd testenv.CRD, namespace string) { cluster.Grant(crd.GVK().GroupKind(), namespace) },
+
+		tenant: "tenant",
+		impersonable: func(may bool) {
+			map[bool]func(string){true: cluster.GrantImpersonation, false: cluster.RevokeImpersonation}[may]("tenant")
+		},
+		tenantMay: func(crd testenv.CRD, read bool) {
+			tenant := cluster.As("tenant")
+			map[bool]func(schema.GroupKind, string){true: tenant.Grant, false: tenant.Revoke}[read](crd.GVK().GroupKind(), "home")
+		},
 	}
 }
 
 func realWorld(t *testing.T) *world {
 	id, home := env.Identity(t), env.Namespace(t)
-	grants := map[string]*testenv.Grant{}
+	grants, tenant := map[string]*testenv.Grant{}, env.Identity(t)
+	set := func(name string, on bool, grant func() *testenv.Grant) {
+		if on {
+			grants[name] = grant()
+		} else if grants[name] != nil {
+			grants[name].Revoke(t)
+		}
+	}
 	return &world{
 		t: t, ctx: withFactory(t, id.Config(), duck.WithAccessRecheck(time.Second)), client: env.Dynamic,
 		home: home, away: env.CreateNamespace(t, home+"-2"), patience: testenv.Timeout,
@@ -72,6 +94,14 @@ func realWorld(t *testing.T) *world {
 		remove: func(crd testenv.CRD) { env.RemoveCRD(t, crd) },
 		revoke: func(crd testenv.CRD) { grants[crd.Name()].Revoke(t) },
 		grant:  func(crd testenv.CRD, namespace string) { id.Grant(t, namespace, testenv.Rule(crd.Resource())) },
+
+		tenant: tenant.User,
+		impersonable: func(may bool) {
+			set("impersonate", may, func() *testenv.Grant { return id.GrantImpersonation(t, tenant) })
+		},
+		tenantMay: func(crd testenv.CRD, read bool) {
+			set("tenant "+crd.Name(), read, func() *testenv.Grant { return tenant.Grant(t, home, testenv.Rule(crd.Resource())) })
+		},
 	}
 }
 

@@ -8,7 +8,7 @@ SHELL := bash
 .NOTPARALLEL:
 
 BIN := $(CURDIR)/bin
-# hack/controlplane is a module too, of two tiny mains. Analysing their types
+# hack/controlplane is a module too, of three tiny mains. Analysing their types
 # means analysing all of Kubernetes, so they get the checks that need none.
 MODULES := . test/bench
 LINT := '$(BIN)/golangci-lint' run --config '$(CURDIR)/.golangci.yaml'
@@ -17,6 +17,7 @@ APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 # Programs written against this commit must go on compiling.
 RELEASED_COMMIT := 37e5059330893811cf0b7b929ac6cf1c87b8581e
 KUBERNETES_VERSION = $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' hack/controlplane/go.mod)
+BUILD_KUBERNETES = go build -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$(KUBERNETES_VERSION)"
 
 CHAOS_DURATION ?= 15m
 CHAOS_SEED ?= 0
@@ -50,11 +51,20 @@ ifeq ($(KUBEBUILDER_ASSETS),)
 		echo "Building kube-apiserver $(KUBERNETES_VERSION) and etcd from source, once: about 5 minutes on 2 cores."; \
 		echo "To use binaries that you have, set KUBEBUILDER_ASSETS to their directory."; \
 		cd hack/controlplane; \
-		go build -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$(KUBERNETES_VERSION)" -o ../../bin/ ./...; \
+		$(BUILD_KUBERNETES) -o ../../bin/ ./etcd ./kube-apiserver; \
 	fi
 else
 	@echo "Using the control plane in $$KUBEBUILDER_ASSETS."
 endif
+
+# Only tests need it, and envtest's downloads do not have it.
+.PHONY: controller-manager
+controller-manager:
+	@if [ ! -x bin/kube-controller-manager ] && [ ! -x "$${KUBEBUILDER_ASSETS:-bin}/kube-controller-manager" ]; then \
+		echo "Building kube-controller-manager $(KUBERNETES_VERSION) from source, once: about a minute more on 2 cores."; \
+		cd hack/controlplane; \
+		$(BUILD_KUBERNETES) -o ../../bin/ ./kube-controller-manager; \
+	fi
 
 .PHONY: cluster
 cluster: controlplane ## Run a control plane until Ctrl-C, and print its kubeconfig's path
@@ -79,15 +89,19 @@ test-unit: ## Run the tests that need no control plane
 	@go test -race -timeout 20m $(TEST_FLAGS) $$($(list-tests) | awk '!/internal\/testenv/ { print $$1 }')
 
 .PHONY: test-e2e
-test-e2e: controlplane ## Run the tests that need one
+test-e2e: controlplane controller-manager ## Run the tests that need one
 	@go test -race -p 1 -parallel 12 -timeout 20m $(TEST_FLAGS) $$($(list-tests) | awk '/internal\/testenv/ { print $$1 }')
 
 .PHONY: test-outside
 test-outside: controlplane ## Build and run an operator in a module outside this checkout
 	hack/test-outside.sh
 
+.PHONY: test-versions
+test-versions: ## Run the end-to-end tests on other releases of Kubernetes, and build with the newest libraries
+	hack/test-versions.sh $(VERSIONS)
+
 .PHONY: chaos
-chaos: controlplane ## Run the chaos test for CHAOS_DURATION (15m); CHAOS_SEED repeats a run's steps
+chaos: controlplane ## Run each chaos test for CHAOS_DURATION (15m); CHAOS_SEED repeats a run's steps
 	go test -race -count 1 -timeout 0 -v -run '^TestChaos' ./test/e2e/tracker \
 		-chaos.duration $(CHAOS_DURATION) -chaos.seed $(CHAOS_SEED)
 

@@ -32,6 +32,7 @@ import (
 const component = "duckwatch"
 
 func main() {
+	duck.AllowSupportedServers()
 	s, err := parseSettings()
 	if err == nil {
 		err = run(signals.NewContext(), s)

@@ -68,9 +68,6 @@ spec:
                         a core Service's cluster URL.
                       maxLength: 1024
                       type: string
-                      x-kubernetes-validations:
-                      - message: must start with a dot, as in .status.endpoint
-                        rule: self.startsWith('.')
                     from:
                       description: From is the object to read. Secrets and cluster-scoped
                         kinds are Refused.

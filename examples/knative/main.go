@@ -12,6 +12,7 @@ import (
 )
 
 func main() {
+	duck.AllowSupportedServers()
 	config := injection.ParseAndGetRESTConfigOrDie()
 	config.Wrap(duck.ObserveWrites) // reads see this process's own writes
 	sharedmain.MainWithConfig(signals.NewContext(), "deployer", config, deployer.NewController)

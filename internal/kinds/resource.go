@@ -85,9 +85,9 @@ func (r Resource) describe(s Scope) string {
 	text := r.GroupResource().String()
 	switch {
 	case s.Name != "":
-		text += fmt.Sprintf(" %q", s.Name)
+		text += fmt.Sprintf(" %.300q", s.Name)
 	case s.Selector != "":
-		text += fmt.Sprintf(" matching %q", s.Selector)
+		text += fmt.Sprintf(" matching %.300q", s.Selector)
 	}
 	switch {
 	case s.Namespace != "":

@@ -74,7 +74,7 @@ func (r *Reader) Get(ctx context.Context, namespace, name string) (found *shape.
 
 // validName reports whether an object could have the namespace and the name.
 func validName(namespace, name string) bool {
-	return name != "" && len(content.IsPathSegmentName(name)) == 0 && (namespace == "" || source.IsDNSLabel(namespace))
+	return name != "" && len(name) <= source.MaxName && len(content.IsPathSegmentName(name)) == 0 && (namespace == "" || source.IsDNSLabel(namespace))
 }
 
 func (r *Reader) missing(namespace, name string) error {
@@ -117,6 +117,9 @@ func (r *Reader) isOwn(ctx context.Context) bool {
 
 // connect takes a read outside a pass to be for the tenant whose namespace it reads.
 func (r *Reader) connect(ctx context.Context, scope kinds.Scope) (source.Connection, error) {
+	if size := len(scope.Selector); size > source.MaxSelector {
+		return nil, failure.New(failure.InvalidReference, "invalid selector: it is %d bytes long, and the limit is %d", size, source.MaxSelector)
+	}
 	tenant := scope.Namespace
 	if source.PassOf(ctx) != nil {
 		tenant = source.Tenant(ctx)

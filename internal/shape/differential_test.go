@@ -133,6 +133,9 @@ func agrees[T, From any](t *testing.T) {
 			want := new(T)
 			wantErr := kjson.Unmarshal(stripped, want)
 			got := decode(t, structOf[T](), string(full))
+			if _, loose := tighten(stripped, reflect.TypeFor[T]()); loose && wantErr != nil {
+				continue
+			}
 			if (got.Err != nil) != (wantErr != nil) {
 				t.Fatalf("seed %d: got error %v, want %v, for %s", seed, got.Err, wantErr, full)
 			}

@@ -3,6 +3,7 @@ package shape
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -27,22 +28,27 @@ func compilePath(text string) (*plan, error) {
 	if p, ok := cached.(*plan); ok {
 		return p, nil
 	}
-	steps, err := parsePath(text)
-	if err != nil {
+	steps, _ := parsePath(text)
+	lenient, err := parseAnySpelling(text)
+	if steps == nil && err != nil {
 		return nil, failure.New(failure.InvalidReference, "invalid field path %q: %v", text, err)
 	}
-	keep := leadingFields(steps)
-	p := &plan{steps: steps, keep: keep, hidesVersion: keep.reaches(versionPath)}
-	for first := range keep {
-		p.onlyMetadata = inMetadata(first)
+	p := &plan{steps: steps, lenient: lenient, keep: leadingFields(lenient)}
+	if steps != nil {
+		p.keep = including(p.keep, steps)
+	}
+	p.hidesVersion, p.onlyMetadata = p.keep.reaches(versionPath), p.keep != nil
+	for first := range p.keep {
+		p.onlyMetadata = p.onlyMetadata && inMetadata(first)
 	}
 	recentPaths.Add(text, p)
 	return p, nil
 }
 
+// parsePath takes client-go's syntax.
 func parsePath(text string) (steps []jsonpath.Node, err error) {
 	if !strings.HasPrefix(text, ".") {
-		return nil, errors.New("it must start with a dot and have no braces, as in .status.endpoint")
+		return nil, errors.New("it must start with the name of a field, as in .status.endpoint")
 	}
 	defer func() {
 		if recover() != nil { // the parser makes no promise about hostile text
@@ -57,7 +63,10 @@ func parsePath(text string) (steps []jsonpath.Node, err error) {
 	if !ok || len(parser.Root.Nodes) != 1 {
 		return nil, errors.New("it has text outside the expression")
 	}
-	return list.Nodes, checkSteps(list.Nodes)
+	if err := checkSteps(list.Nodes); err != nil {
+		return nil, err
+	}
+	return list.Nodes, nil
 }
 
 func checkSteps(steps []jsonpath.Node) error {
@@ -89,7 +98,7 @@ func checkStep(step jsonpath.Node) error {
 	case *jsonpath.FilterNode:
 		return checkFilter(step)
 	case *jsonpath.RecursiveNode:
-		return errors.New("recursive descent (..) is not supported")
+		return errors.New(`recursive descent (..) is not supported; quote a key that starts with a dot, as in .data[".dockerconfigjson"]`)
 	case *jsonpath.IdentifierNode:
 		return fmt.Errorf("unexpected word %q: range and end are not supported, and a string needs quotes", step.Name)
 	default:
@@ -131,12 +140,43 @@ func literal(side []jsonpath.Node) (any, bool) {
 	return nil, false
 }
 
-// leadingFields selects the one subtree that a path can match in.
+// maxSelected is how many of a path's steps narrow down what is decoded.
+const maxSelected = 16
+
+// leadingFields selects the subtrees that a path can match in, when it is read leniently.
 func leadingFields(steps []jsonpath.Node) selection {
-	if len(steps) > 0 {
-		if field, ok := steps[0].(*jsonpath.FieldNode); ok {
-			return selection{field.Value: leadingFields(steps[1:])}
+	steps = steps[:min(len(steps), maxSelected)]
+	// from[i] selects for the steps from i on. Several keys may lead to the same one.
+	from := make([]selection, len(steps)+1)
+	for i := range slices.Backward(steps) {
+		if key, ok := steps[i].(*keyNode); ok {
+			from[i] = selection{key.Value: from[i+1]}
+		} else if keys := joinable(steps[i:]); len(keys) > 0 && i+len(keys) < maxSelected {
+			from[i] = selection{}
+			for j, key := range keys {
+				if i > 0 || j == 0 { // no top-level member has a dot in its name
+					from[i][key] = from[i+1+j]
+				}
+			}
 		}
 	}
-	return nil
+	return from[0]
+}
+
+// including returns a selection that also has what steps match when they are read strictly.
+func including(s selection, steps []jsonpath.Node) selection {
+	if s == nil || len(steps) == 0 {
+		return nil
+	}
+	field, ok := steps[0].(*jsonpath.FieldNode)
+	if !ok {
+		return nil
+	}
+	sub, selected := s[field.Value]
+	if !selected {
+		sub = selection{}
+	}
+	s = maps.Clone(s)
+	s[field.Value] = including(sub, steps[1:])
+	return s
 }

@@ -2,7 +2,9 @@ package shape
 
 import (
 	"errors"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -66,8 +68,8 @@ var matchTests = []struct {
 }
 
 var invalidPaths = []string{
-	"", ".", "status", "$.status", "{.status}", ".status.", "..name", ".a..b", ".a[", ".a[x]", ".a[::0]", ".a}", ".a}text{.b", ".a}{.b",
-	".a range", ".a end", `.a "text"`, ".a 1", ".a\n", `.a[?(@.b="c")]`, ".a[?(@.b==c)]", ".a[?(@..b)]", ".a[?(range)]", ".a['..b','c']",
+	"", " ", ".", "$", "{}", ".status.", "..name", ".a..b", ".a[", `.a["x]`, ".a[::0]", ".a}", ".a}text{.b", ".a}{.b",
+	".a range", ".a end", `.a "text"`, ".a 1", ".a\nb", `.a[?(@.b="c")]`, ".a[?(@.b==c)]", ".a[?(@..b)]", ".a[?(range)]",
 	"." + strings.Repeat("a", maxPathLength),
 }
 
@@ -112,7 +114,7 @@ func TestFieldPathsMeanWhatPrinterColumnsDo(t *testing.T) {
 
 func TestABadFieldPathIsAnInvalidReference(t *testing.T) {
 	for _, path := range invalidPaths {
-		if _, err := Field(path); !errors.Is(err, failure.ErrInvalidReference) || !strings.Contains(err.Error(), "field path") || len(err.Error()) > 200 {
+		if _, err := Field(path); !errors.Is(err, failure.ErrInvalidReference) || !strings.Contains(err.Error(), "field path") || len(err.Error()) > 250 {
 			t.Errorf("Field(%.50q) = %v", path, err)
 		}
 	}
@@ -134,7 +136,7 @@ func FuzzFieldPath(f *testing.F) {
 	for _, test := range matchTests {
 		f.Add(test.path)
 	}
-	for _, path := range invalidPaths {
+	for _, path := range slices.Concat(invalidPaths, slices.Concat(slices.Collect(maps.Values(spellings))...)) {
 		f.Add(path)
 	}
 	var whole map[string]any

@@ -45,6 +45,9 @@ func Decoded(t reflect.Type, d *Decoding) Shape { return Shape{structType: t, de
 func (s Shape) keepsManagedFields() bool { return s.decoding != nil && s.decoding.ManagedFields }
 func (s Shape) matchesAnyCase() bool     { return s.decoding != nil && s.decoding.AnyCase }
 
+// readsLoosely is false for the objects of a client, which may be written back.
+func (s Shape) readsLoosely() bool { return s.decoding == nil || s.decoding.AnyCase }
+
 // Metadata keeps identity and labels.
 var Metadata = Shape{}
 
@@ -94,18 +97,21 @@ func (s Shape) Native(kind schema.GroupVersionKind) bool {
 // A plan is what decoding needs to know of a shape. It is immutable.
 type plan struct {
 	keep selection
-	// steps are those of a field path.
-	steps []jsonpath.Node
+	// steps are those of a field path as client-go reads it, and lenient those that are tried
+	// if they match nothing. Either may be nil.
+	steps, lenient []jsonpath.Node
 	// hidesVersion says that a value may hold the resourceVersion where
 	// withoutVersion cannot find it.
 	hidesVersion bool
 	onlyMetadata bool
+	// hasStatus says that a struct may have the standard fields of a status.
+	hasStatus bool
 }
 
 var (
 	metadataPlan = &plan{keep: keepNothing, onlyMetadata: true}
 	// A selection goes by exact names, so this one keeps everything.
-	anyCasePlan = &plan{}
+	anyCasePlan = &plan{hasStatus: true}
 )
 
 func (s Shape) plan() *plan {

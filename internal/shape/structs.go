@@ -46,6 +46,7 @@ func planOf(t reflect.Type) *plan {
 		p = &plan{}
 		if t != unstructuredType {
 			p.keep, p.hidesVersion = selectionOf(t, nil), hides(t, versionPath)
+			p.hasStatus = fieldOf(t, "status") != nil
 			p.onlyMetadata = p.keep != nil && !slices.ContainsFunc(jsonFields(t, nil), func(f reflect.StructField) bool { return !inMetadata(jsonName(f)) })
 		}
 		plans.Store(t, p)
@@ -69,6 +70,9 @@ func selectionOf(t reflect.Type, enclosing []reflect.Type) selection {
 				keep[name] = sub
 			}
 		}
+	}
+	if _, isAddress := keep[knativeCerts]; isAddress {
+		keep[usualCerts] = nil
 	}
 	return keep
 }

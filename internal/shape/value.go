@@ -67,6 +67,11 @@ func (d projection) value(s *scratch, o *Object) (any, error) {
 		value = &unstructured.Unstructured{Object: content}
 	default:
 		value, err = readStruct(s.doc, d.shape)
+		if d.shape.readsLoosely() && (err != nil || d.hasStatus && misspelled.Match(s.doc)) {
+			if doc, changed := tighten(s.doc, d.shape.structType); changed {
+				value, err = readStruct(doc, d.shape)
+			}
+		}
 	}
 	if err != nil {
 		return nil, failure.New(failure.Misfit, "%s %q does not fit %s: %s", d.kind, o.key(), d.shape, explainMisfit(err))
@@ -75,12 +80,22 @@ func (d projection) value(s *scratch, o *Object) (any, error) {
 }
 
 func (d projection) match(root any, size int, o *Object) (any, error) {
-	// A path that visits no value twice needs a fraction of this.
-	m := matcher{budget: 4*size + 4*maxPathLength}
-	matches := m.match(d.steps, root)
+	m := newMatcher(root)
+	var matches []any
+	if d.steps != nil {
+		matches = m.match(d.steps, root)
+	}
+	if len(matches) == 0 && m.budget >= 0 && d.lenient != nil {
+		m = newMatcher(root)
+		m.lenient = true
+		matches = m.match(d.lenient, root)
+	}
 	switch {
-	case m.budget < 0:
+	case m.budget < 0, len(matches) > 1 && weigh(matches, 1, 1, size+spareBytes) > size+spareBytes:
 		return nil, failure.New(failure.Misfit, "%s %q does not fit %s: the path matches the same values too many times", d.kind, o.key(), d.shape)
+	case m.ambiguous:
+		return nil, failure.New(failure.Misfit, `%s %q does not fit %s: its dots can be read in several ways; quote each key that has one, as in .data["tls.crt"]`,
+			d.kind, o.key(), d.shape)
 	case len(matches) > 1:
 		return matches, nil
 	case len(matches) == 1 && matches[0] != nil:

@@ -29,3 +29,10 @@ func isDNSPart(s string) bool {
 	}
 	return s != ""
 }
+
+// The limits on a reference, in bytes. A name and a selector are sent in every request's URL.
+const (
+	MaxKind     = 253
+	MaxName     = 4 << 10
+	MaxSelector = 64 << 10
+)

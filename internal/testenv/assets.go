@@ -24,10 +24,13 @@ func Root() (string, error) {
 	return "", errors.New("the working directory is outside the duckwatch repository")
 }
 
-// asset returns the absolute path of kube-apiserver or etcd.
+// asset returns the absolute path of a program of the control plane.
 func asset(name string) (string, error) {
-	const cure = "run `make controlplane`, or point KUBEBUILDER_ASSETS at a directory with kube-apiserver and etcd"
+	cure := "run `make controlplane`, or point KUBEBUILDER_ASSETS at a directory with kube-apiserver and etcd"
 	dir := os.Getenv("KUBEBUILDER_ASSETS")
+	if _, err := os.Stat(filepath.Join(dir, name)); err != nil && name == controllerManager {
+		cure, dir = "run `make controller-manager`", "" // envtest's downloads do not have it
+	}
 	if dir == "" {
 		root, err := Root()
 		if err != nil {

@@ -17,7 +17,7 @@
 //	}
 //
 // No kubeconfig is ever read, so no other cluster can be reached. Processes and
-// files are gone once the program is, however it ended. There is no controller
-// manager: nothing collects garbage, empties a deleted namespace or aggregates
-// ClusterRoles. The package needs a Unix system.
+// files are gone once the program is, however it ended. Until
+// [Env.StartControllerManager], nothing collects garbage, empties a deleted
+// namespace or aggregates ClusterRoles. The package needs a Unix system.
 package testenv

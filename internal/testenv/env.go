@@ -20,8 +20,9 @@ import (
 )
 
 const (
-	apiServer = "kube-apiserver"
-	etcd      = "etcd"
+	apiServer         = "kube-apiserver"
+	etcd              = "etcd"
+	controllerManager = "kube-controller-manager"
 )
 
 // An Env is a running control plane. Its helpers may be called from parallel
@@ -110,14 +111,13 @@ func (e *Env) configure(options []Option) error {
 		if err != nil {
 			return err
 		}
-		if launchers[name], err = e.sandbox.launcher(program); err != nil {
+		if launchers[name], err = e.sandbox.launcher(name, program); err != nil {
 			return err
 		}
 	}
 	// A token, unlike a client certificate, survives a trip through the proxy.
 	e.config = &rest.Config{BearerToken: rand.Text(), QPS: -1}
-	tokens := e.sandbox.path("tokens.csv")
-	if err := os.WriteFile(tokens, []byte(e.config.BearerToken+",admin,admin,system:masters\n"), 0o600); err != nil {
+	if err := os.WriteFile(e.sandbox.path(tokenFile), []byte(e.config.BearerToken+",admin,admin,system:masters\n"), 0o600); err != nil {
 		return err
 	}
 	var err error
@@ -129,22 +129,27 @@ func (e *Env) configure(options []Option) error {
 		Out: e.log, Err: e.log, StartTimeout: Timeout, StopTimeout: Timeout,
 	}
 	e.plane.Etcd.Configure().Set("unsafe-no-fsync", "true").Set("log-level", "error")
-	e.plane.APIServer = &envtest.APIServer{
-		Path: launchers[apiServer], CertDir: e.sandbox.dir,
-		Out: e.log, Err: e.log, StartTimeout: Timeout, StopTimeout: Timeout,
-	}
-	e.plane.APIServer.Configure().
-		Set("authorization-mode", "RBAC").
-		Set("disable-admission-plugins", "ServiceAccount").
-		Set("token-auth-file", tokens).
-		Set("service-cluster-ip-range", "10.0.0.0/16").
-		// With these two the server needs no interface but loopback.
-		Set("advertise-address", "127.0.0.1").
-		Set("endpoint-reconciler-type", "none")
+	e.plane.APIServer = e.newAPIServer(launchers[apiServer])
 	for _, option := range options {
 		option(&e.plane)
 	}
 	return nil
+}
+
+const tokenFile = "tokens.csv"
+
+// newAPIServer returns one that has the certificates and the keys of any other.
+func (e *Env) newAPIServer(launcher string) *envtest.APIServer {
+	server := &envtest.APIServer{Path: launcher, CertDir: e.sandbox.dir, Out: e.log, Err: e.log, StartTimeout: Timeout, StopTimeout: Timeout}
+	server.Configure().
+		Set("authorization-mode", "RBAC").
+		Set("disable-admission-plugins", "ServiceAccount").
+		Set("token-auth-file", e.sandbox.path(tokenFile)).
+		Set("service-cluster-ip-range", "10.0.0.0/16").
+		// With these two the server needs no interface but loopback.
+		Set("advertise-address", "127.0.0.1").
+		Set("endpoint-reconciler-type", "none")
+	return server
 }
 
 func (e *Env) start() error {
@@ -205,9 +210,15 @@ func (e *Env) APIServerPID(t TB) int {
 // StopAPIServer kills the API server, as a crash would. etcd keeps the data.
 func (e *Env) StopAPIServer(t TB) {
 	t.Helper()
-	pid := e.APIServerPID(t)
+	e.kill(t, apiServer, e.plane.APIServer)
+}
+
+func (e *Env) kill(t TB, name string, server *envtest.APIServer) {
+	t.Helper()
+	pid, err := e.sandbox.pid(name)
+	must(t, "reading the API server's pid", err)
 	must(t, "killing the API server", syscall.Kill(pid, syscall.SIGKILL))
-	_ = e.plane.APIServer.Stop() // as in Stop
+	_ = server.Stop() // as in Stop
 	e.sandbox.forget(pid)
 }
 
@@ -215,11 +226,16 @@ func (e *Env) StopAPIServer(t TB) {
 // credential stay valid.
 func (e *Env) StartAPIServer(t TB) {
 	t.Helper()
-	// The port may be in passing use as the local end of some connection.
-	if err := poll(Timeout, e.plane.APIServer.Start); err != nil {
-		t.Fatalf("restarting the API server: %v\n%s", err, tail(e.log.Name(), 20))
-	}
+	e.launch(t, e.plane.APIServer)
 	Eventually(t, e.ready)
+}
+
+func (e *Env) launch(t TB, server *envtest.APIServer) {
+	t.Helper()
+	// The port may be in passing use as the local end of some connection.
+	if err := poll(Timeout, server.Start); err != nil {
+		t.Fatalf("starting the API server: %v\n%s", err, tail(e.log.Name(), 20))
+	}
 }
 
 // RestartAPIServer stops the API server and starts it again.
@@ -227,25 +243,6 @@ func (e *Env) RestartAPIServer(t TB) {
 	t.Helper()
 	e.StopAPIServer(t)
 	e.StartAPIServer(t)
-}
-
-// BackUpEtcd copies etcd's data, and returns the function that puts the copy back as
-// restoring a snapshot would. Each stops the control plane and starts it again.
-func (e *Env) BackUpEtcd(t TB) (restore func()) {
-	t.Helper()
-	data, backup := e.plane.Etcd.DataDir, e.sandbox.path(e.Name("backup"))
-	replace := func(to, from string) {
-		e.StopAPIServer(t)
-		pid, err := e.sandbox.pid(etcd)
-		must(t, "reading etcd's pid", err)
-		must(t, "stopping etcd", e.plane.Etcd.Stop())
-		e.sandbox.forget(pid)
-		must(t, "copying etcd's data", errors.Join(os.RemoveAll(to), os.CopyFS(to, os.DirFS(from))))
-		must(t, "restarting etcd", poll(Timeout, e.plane.Etcd.Start))
-		e.StartAPIServer(t)
-	}
-	replace(backup, data)
-	return func() { replace(data, backup) }
 }
 
 func tail(path string, count int) string {

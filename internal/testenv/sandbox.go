@@ -71,8 +71,8 @@ func (s *sandbox) command(program string, args ...string) *exec.Cmd {
 
 // launcher does the work of command for envtest, which takes only a path. It
 // also records the pid, which envtest keeps to itself.
-func (s *sandbox) launcher(program string) (string, error) {
-	path := s.path(filepath.Base(program))
+func (s *sandbox) launcher(name, program string) (string, error) {
+	path := s.path(name)
 	script := fmt.Sprintf("#!/bin/sh\nif [ \"$1\" != --help ]; then %s; echo $$ >%s; fi\nexec %s \"$@\"\n",
 		s.enlist(), shellQuote(path+".pid"), shellQuote(program))
 	// A fork while the file is open for writing would make running it fail with ETXTBSY.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -30,6 +31,10 @@ func Resolve(ctx context.Context, dest duckv1.Destination) (*duckv1.Addressable,
 	dest = *dest.DeepCopy()
 	if pass := source.PassOf(ctx); pass != nil && dest.Ref != nil {
 		dest.Ref.Namespace = cmp.Or(dest.Ref.Namespace, pass.Observer().Namespace)
+	}
+	// Knative's resolver knows a Service by just one spelling.
+	if ref := dest.Ref; ref != nil && ref.Kind == "Service" && slices.Contains([]string{"", "core"}, ref.Group) && slices.Contains([]string{"", "v1", "core/v1"}, ref.APIVersion) {
+		ref.Group, ref.APIVersion = "", "v1"
 	}
 	var readErr error
 	address, err := resolveAsKnative(ctx, dest, func() (runtime.Object, error) {

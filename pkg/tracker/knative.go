@@ -64,7 +64,9 @@ func (t *Tracker) TrackReference(ref Reference, obj any) error {
 // inKnativesWords gives an invalid reference the message that Knative's tracker has for
 // it, which its callers' tests and conditions know.
 func inKnativesWords(err error, ref Reference, obj any) error {
-	if errors.Is(err, ErrInvalidReference) {
+	// It describes each bad value of a selector, which takes long for thousands.
+	const mostDescribed = 1 << 10
+	if errors.Is(err, ErrInvalidReference) && (reference{Reference: ref}).checkSize() == nil && sizeOf(ref.Selector) <= mostDescribed {
 		if theirs := knativetracker.New(func(types.NamespacedName) {}, 0).TrackReference(ref, obj); theirs != nil {
 			return failure.New(failure.InvalidReference, "%v", theirs)
 		}

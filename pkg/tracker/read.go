@@ -51,9 +51,10 @@ func Get[T any, R Ref](ctx context.Context, ref R) (*T, error) {
 //
 //	.status.conditions[?(@.type=="Ready")].status
 //
-// No match, or null, is ErrFieldMissing, and several matches give a []any. The
-// types are those of unstructured.Unstructured. The result is shared: do not
-// modify it.
+// A key with dots may be written as in kubectl, jq, Helm or kustomize, such as
+// .data["tls.crt"]. No match, or null, is ErrFieldMissing, and several matches give
+// a []any. The types are those of unstructured.Unstructured. The result is shared: do
+// not modify it.
 func Field[R Ref](ctx context.Context, ref R, path string) (any, error) {
 	s, err := shape.Field(path)
 	if err != nil {

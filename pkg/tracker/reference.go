@@ -24,8 +24,9 @@ type Reference = knativetracker.Reference
 // every namespace.
 const AllNamespaces = source.AllNamespaces
 
-// Ref is the types of reference that reads accept. A nil pointer is invalid. The two
-// typed references of package corev1 name no version, and so get the preferred one.
+// Ref is the types of reference that reads accept. A nil pointer is invalid. One that
+// names no version gets the preferred one of its group, which is the core group if it is
+// empty or "core". Only a Reference and an OwnerReference must have an apiVersion.
 type Ref interface {
 	corev1.ObjectReference | *corev1.ObjectReference |
 		corev1.TypedLocalObjectReference | *corev1.TypedLocalObjectReference |
@@ -52,7 +53,7 @@ func referenceOf[R Ref](ref R) reference {
 	case Reference:
 		return reference{Reference: r}
 	case corev1.ObjectReference:
-		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}, uid: r.UID}
+		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}, uid: r.UID, byGroup: true}
 	case corev1.TypedLocalObjectReference:
 		return referenceOf(corev1.TypedObjectReference{APIGroup: r.APIGroup, Kind: r.Kind, Name: r.Name})
 	case corev1.TypedObjectReference:
@@ -60,7 +61,7 @@ func referenceOf[R Ref](ref R) reference {
 	case metav1.OwnerReference:
 		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Name: r.Name}, uid: r.UID, isOwner: true}
 	case duckv1.KReference:
-		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}, group: r.Group}
+		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}, group: r.Group, byGroup: true}
 	case *Reference:
 		return dereference(r)
 	case *corev1.ObjectReference:
@@ -104,7 +105,10 @@ func (r reference) query(want arity, home string) (source.Query, error) {
 		return source.Query{}, failure.New(failure.InvalidReference, "invalid reference: it is nil")
 	}
 	q := source.Query{Namespace: r.Namespace, Name: r.Name}
-	var err error
+	err := r.checkSize()
+	if err != nil {
+		return q, err
+	}
 	if q.Kind, err = r.kind(); err != nil {
 		return q, err
 	}
@@ -120,8 +124,47 @@ func (r reference) query(want arity, home string) (source.Query, error) {
 	return q, err
 }
 
+// checkSize comes before any work that grows with the reference.
+func (r reference) checkSize() error {
+	for _, part := range [...]struct {
+		field       string
+		size, limit int
+	}{
+		{"apiVersion", len(r.APIVersion), 2 * source.MaxKind}, {"group", len(r.group), source.MaxKind}, {"kind", len(r.Kind), source.MaxKind},
+		{"namespace", len(r.Namespace), source.MaxKind}, {"name", len(r.Name), source.MaxName}, {"selector", sizeOf(r.Selector), source.MaxSelector},
+	} {
+		if part.size > part.limit {
+			return invalid(part.field, "it is %d bytes long, and the limit is %d", part.size, part.limit)
+		}
+	}
+	return nil
+}
+
+// sizeOf counts each key and value with one more byte, for its separator.
+func sizeOf(selector *metav1.LabelSelector) (size int) {
+	if selector == nil {
+		return 0
+	}
+	for key, value := range selector.MatchLabels {
+		size += len(key) + len(value) + 2
+	}
+	for _, expression := range selector.MatchExpressions {
+		size += len(expression.Key) + 1
+		for _, value := range expression.Values {
+			size += len(value) + 1
+		}
+	}
+	return size
+}
+
+// coreGroup is what people call the group whose name is empty.
+const coreGroup = "core"
+
 func (r reference) kind() (schema.GroupVersionKind, error) {
 	kind := schema.GroupVersionKind{Group: r.group, Kind: r.Kind}
+	if kind.Group == coreGroup {
+		kind.Group = ""
+	}
 	switch {
 	case r.Kind == "":
 		return kind, invalid("kind", "it is required")
@@ -136,10 +179,13 @@ func (r reference) kind() (schema.GroupVersionKind, error) {
 	if !grouped {
 		group, version = "", r.APIVersion
 	}
+	if group == coreGroup {
+		group, grouped = "", false
+	}
 	switch {
 	case grouped && !source.IsDNSName(group) || !source.IsDNSLabel(version):
 		return kind, invalid("apiVersion", "%q is not like \"apps/v1\" or \"v1\"", r.APIVersion)
-	case r.group != "" && r.group != group:
+	case r.group != "" && kind.Group != group:
 		return kind, invalid("group", "%q contradicts apiVersion %q", r.group, r.APIVersion)
 	}
 	kind.Group, kind.Version = group, version
@@ -156,6 +202,14 @@ func (r reference) selection(want arity) (string, error) {
 	case want == many && r.Selector == nil:
 		return "", invalid("selector", "it is required; an empty one selects everything, and Get reads by name")
 	case r.Selector != nil:
+		// apimachinery would describe every bad value, in time that grows with their square.
+		for _, expression := range r.Selector.MatchExpressions {
+			for _, value := range expression.Values {
+				if problems := content.IsLabelValue(value); len(problems) > 0 {
+					return "", invalid("selector", "the value %q: %s", value, strings.Join(problems, "; "))
+				}
+			}
+		}
 		selector, err := metav1.LabelSelectorAsSelector(r.Selector)
 		if err != nil {
 			return "", invalid("selector", "%v", err)

@@ -1,8 +1,10 @@
 package tracker
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
+	"path"
 	"strings"
 	"testing"
 
@@ -98,4 +100,32 @@ func TestNameChecksAgreeWithApimachinery(t *testing.T) {
 			t.Fatalf("they disagree on %q", s)
 		}
 	}
+}
+
+// FuzzReference checks that a reference is either invalid, with a short error, or fit to be sent.
+func FuzzReference(f *testing.F) {
+	f.Add("apps/v1", "", "Deployment", "shop", "web", "", "")
+	f.Add("", "core", "Service", "", "a,b=c", "", "")
+	f.Add("core/v1", "", "Pod", "*", "", "example.com/tier", "in")
+	f.Fuzz(func(t *testing.T, apiVersion, group, kind, namespace, name, key, value string) {
+		ref := referenceOf(duckv1.KReference{APIVersion: apiVersion, Group: group, Kind: kind, Namespace: namespace, Name: name})
+		if key != "" {
+			ref.Selector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: key, Operator: "In", Values: []string{value}}}}
+		}
+		q, err := ref.query(oneOrMany, "shop")
+		if err != nil {
+			if !errors.Is(err, ErrInvalidReference) || len(err.Error()) > 2048 {
+				t.Fatalf("got %v", err)
+			}
+			return
+		}
+		segments := []string{"", cmp.Or(q.Kind.Group, "g"), cmp.Or(q.Kind.Version, "v"), q.Namespace, cmp.Or(q.Name, "n")}
+		if joined := strings.Join(segments, "/"); path.Clean(joined) != joined || strings.Count(joined, "/") != len(segments)-1 || q.Kind.Group == "core" {
+			t.Fatalf("%+v leads to %s", q, joined)
+		}
+		selector, err := labels.Parse(q.Selector)
+		if err != nil || !selector.Matches(labels.Set{key: value}) || key != "" && selector.Matches(labels.Set{key: value + "x"}) {
+			t.Fatalf("the server would read %q as %v, %v", q.Selector, selector, err)
+		}
+	})
 }

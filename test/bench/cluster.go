@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/yaml"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
@@ -22,7 +21,7 @@ import (
 // A cluster is the control plane, with what has been seeded so far.
 type cluster struct {
 	*testenv.Env
-	kubeconfig, etcd string
+	kubeconfig string
 	// stop may be called twice.
 	stop func()
 
@@ -33,10 +32,9 @@ type cluster struct {
 }
 
 func newCluster(t testenv.TB) *cluster {
-	var plane *envtest.ControlPlane
-	env, err := testenv.Start(testenv.WithEtcdFlag("quota-backend-bytes", fmt.Sprint(int64(8)<<30)), func(p *envtest.ControlPlane) { plane = p })
+	env, err := testenv.Start(testenv.WithEtcdFlag("quota-backend-bytes", fmt.Sprint(int64(8)<<30)))
 	fatal(t, err)
-	c := &cluster{Env: env, etcd: plane.Etcd.URL.String(), seeded: map[string]int{}, resources: sets.New(podResource, widgetCRD.GVR(), gaugeCRD.GVR())}
+	c := &cluster{Env: env, seeded: map[string]int{}, resources: sets.New(podResource, widgetCRD.GVR(), gaugeCRD.GVR())}
 	var heart errgroup.Group
 	ctx, cancel := context.WithCancel(t.Context())
 	heart.Go(func() error { return c.beat(ctx) })

@@ -1,12 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"path"
 	"time"
 
@@ -73,19 +69,12 @@ func (c *cluster) seed(t testenv.TB, seeds []seed) {
 	}
 }
 
-type put struct {
-	Put struct {
-		Key   []byte `json:"key"`
-		Value []byte `json:"value"`
-	} `json:"requestPut"`
-}
-
-func putOf(prefix string, key types.NamespacedName, object runtime.Object) (p put, err error) {
-	p.Put.Key = []byte(path.Join("/registry", prefix, key.String()))
+func putOf(prefix string, key types.NamespacedName, object runtime.Object) (p testenv.Stored, err error) {
+	p.Key = []byte(path.Join("/registry", prefix, key.String()))
 	if custom, ok := object.(*unstructured.Unstructured); ok {
-		p.Put.Value, err = custom.MarshalJSON()
+		p.Value, err = custom.MarshalJSON()
 	} else {
-		p.Put.Value, err = runtime.Encode(protobuf.NewSerializer(nil, nil), object)
+		p.Value, err = runtime.Encode(protobuf.NewSerializer(nil, nil), object)
 	}
 	return p, err
 }
@@ -95,7 +84,7 @@ const putsPerTransaction, bytesPerTransaction = 100, 1 << 20
 
 // put stores a seed's objects from one on.
 func (c *cluster) put(s seed, from int) error {
-	var puts []put
+	var puts []testenv.Stored
 	for i, size := from, 0; i < s.count; i++ {
 		object, err := s.object(c, i)
 		if err != nil {
@@ -105,32 +94,14 @@ func (c *cluster) put(s seed, from int) error {
 		if err != nil {
 			return err
 		}
-		if puts, size = append(puts, p), size+len(p.Put.Value); len(puts) == putsPerTransaction || size >= bytesPerTransaction || i == s.count-1 {
-			if err := c.transact(puts); err != nil {
+		if puts, size = append(puts, p), size+len(p.Value); len(puts) == putsPerTransaction || size >= bytesPerTransaction || i == s.count-1 {
+			if err := c.Store(puts...); err != nil {
 				return fmt.Errorf("writing %s to etcd: %w", s.name, err)
 			}
 			puts, size = nil, 0
 		}
 	}
 	return nil
-}
-
-// transact goes through etcd's JSON gateway.
-func (c *cluster) transact(puts []put) error {
-	body, err := json.Marshal(map[string][]put{"success": puts})
-	if err != nil {
-		return err
-	}
-	response, err := http.Post(c.etcd+"/v3/kv/txn", "application/json", bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("%s: %s", response.Status, text)
-	}
-	return err
 }
 
 // heartbeatEvery is how often another resource is written. In a cluster where etcd's
@@ -152,7 +123,7 @@ func (c *cluster) beat(ctx context.Context) error {
 		}
 		p, err := putOf("leases", key, lease)
 		if err == nil {
-			err = c.transact([]put{p})
+			err = c.Store(p)
 		}
 		if err != nil {
 			return fmt.Errorf("renewing the heartbeat: %w", err)

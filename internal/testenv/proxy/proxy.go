@@ -20,7 +20,6 @@ import (
 
 // A Proxy is safe for concurrent use.
 type Proxy struct {
-	target    *url.URL
 	transport *http.Transport
 	server    *httptest.Server
 	listener  *listener
@@ -29,6 +28,8 @@ type Proxy struct {
 	log        []*Request
 	open       map[*Request]context.CancelFunc
 	injections []*Injection
+	// targets take turns.
+	targets []*url.URL
 }
 
 // New starts a proxy to the server that config names.
@@ -42,7 +43,7 @@ func New(config *rest.Config) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{
-		target:    target,
+		targets:   []*url.URL{target},
 		transport: &http.Transport{TLSClientConfig: tlsConfig, ForceAttemptHTTP2: true, DisableCompression: true},
 		open:      map[*Request]context.CancelFunc{},
 	}
@@ -71,6 +72,20 @@ func (p *Proxy) Config(config *rest.Config) *rest.Config {
 	config.Host = p.server.URL
 	config.CAData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.server.Certificate().Raw})
 	return config
+}
+
+// Balance sends new requests to some servers in turn, as a load balancer does. They must have
+// the certificate of the first.
+func (p *Proxy) Balance(servers ...*rest.Config) error {
+	targets := make([]*url.URL, len(servers))
+	for i, server := range servers {
+		var err error
+		if targets[i], err = url.Parse(server.Host); err != nil {
+			return err
+		}
+	}
+	p.locked(func() { p.targets = targets })
+	return nil
 }
 
 // Requests returns the logged requests that all of matches pick, oldest first.
@@ -198,7 +213,10 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	(&httputil.ReverseProxy{
 		Transport: p.transport, FlushInterval: -1, ErrorLog: quiet,
 		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetURL(p.target)
+			p.locked(func() {
+				r.SetURL(p.targets[0])
+				p.targets = append(p.targets[1:], p.targets[0])
+			})
 			if watch {
 				r.Out.Header.Del("Accept-Encoding") // faults need to see the frames
 			}

@@ -39,11 +39,24 @@ type Installation struct {
 	config      string
 	mapper      meta.RESTMapper
 	aggregating sync.Mutex
+	// managed says that a real controller manager aggregates the ClusterRoles.
+	managed bool
 }
 
 // Install applies the resources of config/kustomization.yaml, and opts in the
 // workloads of config/opt-in.
 func Install(t testenv.TB, env *testenv.Env) *Installation {
+	t.Helper()
+	return install(t, env, false)
+}
+
+// InstallManaged is Install, and starts the controller manager once the CRD is there.
+func InstallManaged(t testenv.TB, env *testenv.Env) *Installation {
+	t.Helper()
+	return install(t, env, true)
+}
+
+func install(t testenv.TB, env *testenv.Env, managed bool) *Installation {
 	t.Helper()
 	root, err := testenv.Root()
 	must(t, err)
@@ -51,7 +64,7 @@ func Install(t testenv.TB, env *testenv.Env) *Installation {
 	must(t, err)
 	in := &Installation{
 		Client: versioned.NewForConfigOrDie(env.Config()),
-		env:    env, config: filepath.Join(root, "config"), mapper: restmapper.NewDiscoveryRESTMapper(groups),
+		env:    env, managed: managed, config: filepath.Join(root, "config"), mapper: restmapper.NewDiscoveryRESTMapper(groups),
 	}
 
 	// Strict, since any other field would make kustomize render something else.
@@ -67,11 +80,14 @@ func Install(t testenv.TB, env *testenv.Env) *Installation {
 	in.Apply(t, append(kustomization.Resources, "opt-in/workloads.yaml")...)
 
 	in.Identity = env.ServiceAccount(t, Namespace, "controller")
-	in.await(t, testenv.Rule(schema.GroupResource{Group: "apps", Resource: "deployments"}), true)
 	testenv.Eventually(t, func() error {
 		_, err := in.Client.DuckwatchV1alpha1().EnvBindings("").List(t.Context(), metav1.ListOptions{})
 		return err
 	})
+	if managed {
+		env.StartControllerManager(t)
+	}
+	in.await(t, testenv.Rule(schema.GroupResource{Group: "apps", Resource: "deployments"}), true)
 	return in
 }
 
@@ -80,7 +96,7 @@ func Install(t testenv.TB, env *testenv.Env) *Installation {
 func (in *Installation) Apply(t testenv.TB, files ...string) {
 	t.Helper()
 	for _, file := range files {
-		objects, err := readObjects(filepath.Join(in.config, file))
+		objects, err := ReadObjects(filepath.Join(in.config, file))
 		must(t, err)
 		for _, object := range objects {
 			kind := object.GroupVersionKind()
@@ -94,7 +110,8 @@ func (in *Installation) Apply(t testenv.TB, files ...string) {
 	in.aggregate(t)
 }
 
-func readObjects(path string) ([]*unstructured.Unstructured, error) {
+// ReadObjects returns those of a YAML file.
+func ReadObjects(path string) ([]*unstructured.Unstructured, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -108,7 +125,9 @@ func readObjects(path string) ([]*unstructured.Unstructured, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
-		objects = append(objects, object)
+		if object.Object != nil { // or it is only a comment
+			objects = append(objects, object)
+		}
 	}
 }
 
@@ -143,6 +162,9 @@ const (
 // aggregate does the controller manager's job for the shipped ClusterRoles.
 func (in *Installation) aggregate(t testenv.TB) {
 	t.Helper()
+	if in.managed {
+		return
+	}
 	in.aggregating.Lock()
 	defer in.aggregating.Unlock()
 	roles := in.env.Kube.RbacV1().ClusterRoles()

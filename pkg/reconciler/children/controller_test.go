@@ -338,3 +338,19 @@ func TestMisuseGetsAnErrorThatNamesIt(t *testing.T) {
 		}
 	})
 }
+
+func TestAParentWhoseKindIsNotServedIsNotGoneUntilTheGarbageCollectorActs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.cluster.RemoveKind(config.Parent.GroupKind())
+		must(r.informer.GetStore().Delete(r.parent))
+		pod := r.create("pod", r.parent)
+		time.Sleep(time.Hour)
+		r.wantWrites()
+		r.wantState(pod, "active held")
+
+		r.patch("pod", `{"metadata": {"deletionTimestamp": "2030-01-02T03:04:05Z"}}`)
+		r.wantWrites("patch")
+		r.wantState(pod, "active")
+	})
+}

@@ -84,9 +84,13 @@ func (c *core) confirmedParent(ctx context.Context, child metav1.Object) (parent
 
 	parent, err := c.fetch(ctx, c.config.Parent.GroupKind().WithVersion(""), c.parentKey(child.GetNamespace(), owner.Name))
 	if failure.ReasonOf(err) == failure.UnknownKind {
-		// The kind was served when it was resolved, and now no version of it is:
-		// its definition was deleted, and every object with it.
-		return parentGone, nil
+		// The objects of a CRD with no served version still exist. If the CRD was deleted
+		// instead, the garbage collector deletes their children.
+		if child.GetDeletionTimestamp() != nil {
+			return parentGone, nil
+		}
+		c.queue.AddAfter(task{job: jobChild, key: keyOf(child)}, recheck)
+		return parentPresent, nil
 	}
 	if err != nil {
 		return parentPresent, fmt.Errorf("cannot tell whether the parent of %s is gone: %w", c.describe(keyOf(child)), err)

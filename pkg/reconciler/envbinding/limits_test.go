@@ -36,7 +36,6 @@ func TestValuesPastWhatAConfigMapHoldsAreAMisfit(t *testing.T) {
 		"exactly 1 MiB":  {[]string{endpoint, endpoint}, ""},
 		"a little more":  {[]string{endpoint, endpoint, ".kind"}, "V2"},
 		"many variables": {slices.Repeat([]string{endpoint}, 256), "V2"},
-		"many matches":   {[]string{".status['endpoint','endpoint','endpoint']"}, "V0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newServer(t, objects{binding(converged(one), reading(c.paths...)), database(half), deployment("web", one), configMap("one")})
@@ -60,15 +59,6 @@ func TestValuesPastWhatAConfigMapHoldsAreAMisfit(t *testing.T) {
 				t.Error("a smaller value does not wake the binding")
 			}
 		})
-	}
-}
-
-func TestListIsEncodedOnlyUntilItIsTooLong(t *testing.T) {
-	for room, want := range map[int]string{0: `["<a>"]`, 5: `["<a>",1]`, 100: `["<a>",1,{"b":[null]}]`} {
-		got, err := textOf([]any{"<a>", int64(1), map[string]any{"b": []any{nil}}}, room)
-		if err != nil || got != want {
-			t.Errorf("with room for %d, the text is %s (%v), want %s", room, got, err, want)
-		}
 	}
 }
 

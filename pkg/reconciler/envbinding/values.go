@@ -26,7 +26,7 @@ func readValues(ctx context.Context, binding *v1alpha1.EnvBinding) (map[string]s
 	var errs []error
 	room := corev1.MaxSecretSize
 	for _, variable := range binding.Spec.Env {
-		value, err := readValue(ctx, variable, room)
+		value, err := readValue(ctx, variable)
 		if room -= len(value); room < 0 {
 			return nil, append(errs, fmt.Errorf("%s: %w", variable.Name, errTooLarge))
 		}
@@ -41,7 +41,7 @@ func readValues(ctx context.Context, binding *v1alpha1.EnvBinding) (map[string]s
 	return values, nil
 }
 
-func readValue(ctx context.Context, variable v1alpha1.EnvVar, room int) (string, error) {
+func readValue(ctx context.Context, variable v1alpha1.EnvVar) (string, error) {
 	from := variable.From
 	ref := &duckv1.KReference{APIVersion: from.APIVersion, Kind: from.Kind, Namespace: from.Namespace, Name: from.Name}
 	if variable.FieldPath == "" {
@@ -55,38 +55,19 @@ func readValue(ctx context.Context, variable v1alpha1.EnvVar, room int) (string,
 	if err != nil {
 		return "", err
 	}
-	return textOf(field, room)
+	return textOf(field)
 }
 
 // textOf gives a string as it is and anything else as JSON, which for the other
-// scalars is their plain text. Text that is longer than room may be incomplete.
-func textOf(field any, room int) (string, error) {
-	switch field := field.(type) {
-	case string:
-		if strings.ContainsRune(field, 0) {
+// scalars is their plain text.
+func textOf(field any) (string, error) {
+	if text, ok := field.(string); ok {
+		if strings.ContainsRune(text, 0) {
 			// A ConfigMap would take it, and then no container would start.
 			return "", fmt.Errorf("%w: an environment variable cannot hold a NUL character", duck.ErrMisfit)
 		}
-		return field, nil
-	case []any:
-		// A path can match one field many times, so a list can dwarf its object.
-		var items []string
-		for _, item := range field {
-			text, err := jsonOf(item)
-			if err != nil {
-				return "", err
-			}
-			items = append(items, text)
-			if room -= len(text); room < 0 {
-				break
-			}
-		}
-		return "[" + strings.Join(items, ",") + "]", nil
+		return text, nil
 	}
-	return jsonOf(field)
-}
-
-func jsonOf(field any) (string, error) {
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)

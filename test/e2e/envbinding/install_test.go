@@ -1,7 +1,9 @@
 package envbinding_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -129,5 +131,15 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		if code := controller.Wait(t); code == 0 || !strings.Contains(controller.Log(), want) {
 			t.Errorf("%s ends with %d and without %q", argument, code, want)
 		}
+	}
+}
+
+func TestTheControllerStartsOnEverySupportedServer(t *testing.T) {
+	for version, want := range (vars{"v1.30.0-eks-1": "Starting controller", "v1.29.9": "need at least"}) {
+		via := env.Proxy(t)
+		via.Inject(func(r proxy.Request) bool { return r.Path == "/version" }, proxy.Respond(func(w http.ResponseWriter, _ *http.Request) {
+			_ = json.NewEncoder(w).Encode(vars{"gitVersion": version})
+		}))
+		start(t, via, "--disable-ha").WaitForLog(t, want)
 	}
 }

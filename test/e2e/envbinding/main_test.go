@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,11 +31,13 @@ var (
 	installed *shipped.Installation
 	// databases is a source kind that is always installed and opted in.
 	databases = testenv.CRD{Group: "db.example.com", Kind: "Database"}
+
+	enforceOwnerReferences = testenv.WithAPIServerFlag("enable-admission-plugins", "OwnerReferencesPermissionEnforcement")
 )
 
 func TestMain(m *testing.M) {
 	os.Exit(testenv.Run(func(t testenv.TB) {
-		env = testenv.New(t, testenv.WithAPIServerFlag("enable-admission-plugins", "OwnerReferencesPermissionEnforcement"))
+		env = testenv.New(t, enforceOwnerReferences)
 		installed = shipped.Install(t, env)
 		env.InstallCRD(t, databases)
 		installed.OptIn(t, shipped.AnyKind, testenv.Rule(databases.Resource()))
@@ -71,6 +74,20 @@ func (r replica) url(t *testing.T, server string) string {
 	t.Helper()
 	r.WaitForLog(t, "Serving "+server)
 	return regexp.MustCompile(`Serving ` + server + ` on (http://[\d.:]+)`).FindStringSubmatch(r.Log())[1]
+}
+
+// awaitPass waits for a complete pass of a binding. One that waited for a watch is not logged
+// as a success.
+func (r replica) awaitPass(t *testing.T, namespace, name string) {
+	t.Helper()
+	testenv.Eventually(t, func() error {
+		for line := range strings.Lines(r.Log()) {
+			if strings.Contains(line, "Reconcile succeeded") && strings.Contains(line, `"`+namespace+"/"+name+`"`) {
+				return nil
+			}
+		}
+		return fmt.Errorf("%s has had no complete pass", name)
+	})
 }
 
 // writes returns the replica's attempts to write in a namespace.

@@ -2,8 +2,6 @@ package envbinding_test
 
 import (
 	"errors"
-	"fmt"
-	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,17 +30,9 @@ func TestRestartOverConvergedObjectsWritesNothing(t *testing.T) {
 	}
 	first.Stop(t)
 
-	// A pass that waited for a watch is not logged as a success.
 	second := startAlone(t)
 	for name := range reasons {
-		testenv.Eventually(t, func() error {
-			for line := range strings.Lines(second.Log()) {
-				if strings.Contains(line, "Reconcile succeeded") && strings.Contains(line, `"`+s.namespace+"/"+name+`"`) {
-					return nil
-				}
-			}
-			return fmt.Errorf("%s has had no complete pass", name)
-		})
+		second.awaitPass(t, s.namespace, name)
 	}
 	// The old proxy saw writes, so this one would.
 	second.Stop(t)

@@ -18,9 +18,7 @@ func TestRunningController(t *testing.T) {
 	configure(t, "config-observability", vars{"metrics-protocol": "prometheus", "metrics-endpoint": metrics, "runtime-profiling": "enabled"})
 	controller := startAlone(t)
 
-	// These mostly wait, so they all run at once, whatever -parallel says.
-	var running sync.WaitGroup
-	for name, test := range map[string]func(*testing.T, *shop){
+	runTogether(t, map[string]func(*testing.T, *shop){
 		"FollowsAKindItHasNoTypeFor":               followsAKindItHasNoTypeFor,
 		"TouchesNothingButItsOwnEntry":             touchesNothingButItsOwnEntry,
 		"GivesScalarsAsTextAndTheRestAsJSON":       givesScalarsAsTextAndTheRestAsJSON,
@@ -42,14 +40,21 @@ func TestRunningController(t *testing.T) {
 			debugPageShowsTheMissingRightAndNoValue(t, s, controller)
 		},
 		"MetricsAreScraped": func(t *testing.T, s *shop) { metricsAreScraped(t, s, metrics) },
-	} {
-		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, newShop(t)) }) })
-	}
-	running.Wait()
+	})
 
 	if code := controller.Stop(t); code != 0 {
 		t.Errorf("SIGTERM ended the controller with %d", code)
 	}
+}
+
+// runTogether gives each test a shop. They mostly wait, so all run at once, whatever -parallel says.
+func runTogether(t *testing.T, tests map[string]func(*testing.T, *shop)) {
+	t.Helper()
+	var running sync.WaitGroup
+	for name, test := range tests {
+		running.Go(func() { t.Run(name, func(t *testing.T) { test(t, newShop(t)) }) })
+	}
+	running.Wait()
 }
 
 func freeAddress(t *testing.T) string {

@@ -59,7 +59,7 @@ func TestSchemaAdmitsOnlyWhatTheControllerCanRead(t *testing.T) {
 		{"spec: {env: [{name: ..a, " + from + "}]}", "env[0].name"},
 		{"spec: {env: [{name: A}]}", "from"},
 		{"spec: {env: [{name: A, from: {apiVersion: v1, kind: Service}}]}", "from.name"},
-		{"spec: {env: [{name: A, fieldPath: status.url, " + from + "}]}", "start with a dot"},
+		{"spec: {env: [{name: A, fieldPath: status.url, " + from + "}]}", ""},
 		{transition("2026-01-02T03:04:05Z"), ""},
 		{transition("2026-01-02t03:04:05z"), "lastTransitionTime"},
 		{transition("yesterday"), "lastTransitionTime"},

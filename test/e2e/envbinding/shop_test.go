@@ -47,7 +47,11 @@ type shop struct {
 
 func newShop(t *testing.T) *shop {
 	t.Helper()
-	namespace := env.Namespace(t)
+	return shopIn(t, env.Namespace(t))
+}
+
+func shopIn(t *testing.T, namespace string) *shop {
+	t.Helper()
 	s := &shop{
 		t: t, ctx: context.WithoutCancel(t.Context()), namespace: namespace,
 		bindings:    installed.Client.DuckwatchV1alpha1().EnvBindings(namespace),

@@ -2,7 +2,6 @@ package reconciler_test
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"sync"
 	"testing"
@@ -11,6 +10,7 @@ import (
 	"go.uber.org/zap"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic/dynamicinformer"
@@ -206,7 +206,7 @@ func (l *keyLog) Reconcile(_ context.Context, key string) error {
 	return nil
 }
 
-func TestAClusterScopedParentHasChildrenAnywhereUntilItsCRDGoes(t *testing.T) {
+func TestAClusterScopedParentHasChildrenAnywhereUntilTheyAreCollected(t *testing.T) {
 	w := newWorld(t)
 	crd := env.InstallCRD(t, testenv.CRD{Kind: "Fleet", ClusterScoped: true})
 	config := children.Config{Name: crd.Group + "/pod", Parent: crd.GVK(), Child: childConfig.Child}
@@ -240,11 +240,11 @@ func TestAClusterScopedParentHasChildrenAnywhereUntilItsCRDGoes(t *testing.T) {
 
 	env.RemoveCRD(t, crd)
 	for _, namespace := range namespaces {
-		testenv.Eventually(t, func() error {
-			if held := must(env.Kube.CoreV1().Pods(namespace).Get(t.Context(), "pod", metav1.GetOptions{}))(t).Finalizers; len(held) > 0 {
-				return fmt.Errorf("still held by %q", held)
-			}
-			return nil
+		pods := env.Kube.CoreV1().Pods(namespace)
+		check(t, pods.Delete(t.Context(), "pod", metav1.DeleteOptions{})) // as the garbage collector would
+		w.until("the release of the child", func() bool {
+			_, err := pods.Get(t.Context(), "pod", metav1.GetOptions{})
+			return apierrors.IsNotFound(err)
 		})
 	}
 }

@@ -1,12 +1,14 @@
 package tracker_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -40,6 +42,8 @@ type chaos struct {
 	witnesses  []*witness
 	writes     int
 	taken      map[string]int
+	// undone holds the values that a restore of etcd has taken back.
+	undone sync.Map
 }
 
 type chaosKind struct {
@@ -56,28 +60,31 @@ type chaosRight struct{ namespace, name string }
 // alone.
 func TestChaosEndsWithEveryObserverAtTheServersTruth(t *testing.T) {
 	t.Parallel()
-	seed := *chaosSeed
-	if seed == 0 {
-		seed = rand.Uint64()
-	}
-	t.Logf("seed %d; repeat with make chaos CHAOS_SEED=%[1]d", seed)
-	c := newChaos(t, seed)
+	c := newChaos(t)
+	c.run(1, func(int) { c.takeSteps(chaosSteps, c.step) })
+}
 
+func (c *chaos) takeSteps(count int, step func()) {
 	pace := time.NewTicker(chaosPace)
 	defer pace.Stop()
-	verified := map[string]int{}
-	for began, round := time.Now(), 1; round == 1 || time.Since(began) < *chaosDuration; round++ {
+	for range count {
+		<-pace.C
+		step()
+	}
+}
+
+// run plays rounds for as long as the flag says, and at least so many.
+func (c *chaos) run(rounds int, play func(round int)) {
+	t, verified := c.t, map[string]int{}
+	for began, round := time.Now(), 0; round < rounds || time.Since(began) < *chaosDuration; round++ {
 		c.proxy.ClearLog()
 		c.logs.TakeAll()
-		for range chaosSteps {
-			<-pace.C
-			c.step()
-		}
+		play(round)
 		c.proxy.Heal()
 		healed := time.Now()
 		references := c.converge(verified)
 		t.Logf("round %d: %d references agree with the server after %v, on %d watches",
-			round, references, time.Since(healed).Round(100*time.Millisecond), len(c.factory.Watches()))
+			round+1, references, time.Since(healed).Round(100*time.Millisecond), len(c.factory.Watches()))
 	}
 	t.Logf("steps: %v", c.taken)
 	t.Logf("answers verified: %v", verified)
@@ -92,7 +99,9 @@ func TestChaosEndsWithEveryObserverAtTheServersTruth(t *testing.T) {
 	}
 }
 
-func newChaos(t *testing.T, seed uint64) *chaos {
+func newChaos(t *testing.T) *chaos {
+	seed := cmp.Or(*chaosSeed, rand.Uint64())
+	t.Logf("seed %d; repeat with make chaos CHAOS_SEED=%[1]d", seed)
 	c := &chaos{rand: rand.New(rand.NewPCG(seed, 0)), id: env.Identity(t), taken: map[string]int{}}
 	c.rig = newRig(t, c.id.Config(), duck.WithIdleGrace(time.Second), duck.WithAccessRecheck(5*time.Second),
 		duck.WithStalenessBound(4*time.Second), duck.WithStallTimeout(3*time.Second))
@@ -111,6 +120,11 @@ func newChaos(t *testing.T, seed uint64) *chaos {
 
 func pick[T any](c *chaos, from []T) T { return from[c.rand.IntN(len(from))] }
 
+func (c *chaos) paint(w widgets, name string) {
+	c.writes++
+	w.paint(name, strconv.Itoa(c.writes), pick(c, colors))
+}
+
 func (c *chaos) step() {
 	k := pick(c, c.kinds)
 	w, name := k.in(pick(c, c.namespaces)), nth(c.rand.IntN(chaosNames))
@@ -126,10 +140,7 @@ func (c *chaos) step() {
 			}
 		}
 	}
-	paint := func() {
-		c.writes++
-		w.paint(name, strconv.Itoa(c.writes), pick(c, colors))
-	}
+	paint := func() { c.paint(w, name) }
 
 	steps := []struct {
 		name   string

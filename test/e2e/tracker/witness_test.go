@@ -77,6 +77,7 @@ func (o outcome) class() string { return cmp.Or(o.reason, "value") }
 type witness struct {
 	*observer
 	targets []chaosTarget
+	undone  *sync.Map
 
 	seenMu sync.Mutex
 	seen   map[chaosTarget]outcome
@@ -87,7 +88,7 @@ type witness struct {
 }
 
 func (c *chaos) newWitness() *witness {
-	w := &witness{observer: c.observe(c.namespaces[0], func(context.Context) (string, error) { return "", nil })}
+	w := &witness{undone: &c.undone, observer: c.observe(c.namespaces[0], func(context.Context) (string, error) { return "", nil })}
 	w.aim(c.targets())
 	return w
 }
@@ -112,7 +113,7 @@ func (w *witness) aim(targets []chaosTarget) {
 			}
 			// Values count up, also across deletions.
 			if number, err := strconv.Atoi(got.value); err == nil && target.how != "metadata" {
-				if number < newest[target] {
+				if _, undone := w.undone.Load(newest[target]); number < newest[target] && !undone {
 					w.rig.t.Errorf("%v: %v went back from %d to %d", w.key, target, newest[target], number)
 				}
 				newest[target] = number

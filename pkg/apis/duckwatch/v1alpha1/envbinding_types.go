@@ -103,7 +103,6 @@ type EnvVar struct {
 	// a core Service's cluster URL.
 	// +optional
 	// +kubebuilder:validation:MaxLength=1024
-	// +kubebuilder:validation:XValidation:rule="self.startsWith('.')",message="must start with a dot, as in .status.endpoint"
 	FieldPath string `json:"fieldPath,omitempty"`
 }
 

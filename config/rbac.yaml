@@ -22,6 +22,9 @@ rules:
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [get] # to tell a subject's kind that is not served from one that is gone
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -77,7 +77,7 @@ func run(ctx context.Context, s *settings) error {
 	sharedmain.WatchLoggingConfigOrDie(ctx, watcher, logger, level, component)
 	sharedmain.WatchObservabilityConfigOrDie(ctx, watcher, profiler, logger, component)
 
-	impl := envbinding.NewController(ctx, watcher)
+	impl := envbinding.NewController(envbinding.WithSettings(ctx, s.binding), watcher)
 	if err := s.serve(ctx, impl, profiler.Handler); err != nil {
 		return err
 	}

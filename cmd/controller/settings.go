@@ -15,12 +15,14 @@ import (
 	"knative.dev/pkg/system"
 
 	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/reconciler/envbinding"
 )
 
 type settings struct {
 	client                      *rest.Config
 	factory                     []duck.Option
 	debugAddress, healthAddress string
+	binding                     envbinding.Settings
 	disableHA                   bool
 }
 
@@ -29,6 +31,9 @@ type settings struct {
 func parseSettings() (*settings, error) {
 	s := &settings{}
 	flag.BoolVar(&s.disableHA, "disable-ha", false, "Lead without an election. Run only one replica then.")
+	flag.BoolVar(&s.binding.AllowSecretKeys, "allow-secret-keys", false,
+		"Let secretKey name any Secret of an EnvBinding's namespace, and not only those that its account may read.")
+	flag.BoolVar(&s.binding.RequireServiceAccount, "require-service-account", false, "Refuse an EnvBinding that has no serviceAccountName.")
 	flag.StringVar(&s.debugAddress, "debug-address", "",
 		"Serve the debug page on this `host:port`. It has no authentication, so use loopback. Off by default.")
 	flag.StringVar(&s.healthAddress, "health-address", "",

@@ -21,6 +21,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.boundSubjects
+      name: Bound
+      type: integer
     - jsonPath: .status.configMapName
       name: ConfigMap
       type: string
@@ -54,13 +57,28 @@ spec:
           spec:
             description: Spec says which values go to which workloads.
             properties:
+              containers:
+                description: |-
+                  Containers names the containers and init containers that get the variables.
+                  The default is all of them.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
               env:
-                description: Env lists the variables that every container of a subject
-                  gets.
+                description: Env lists the variables.
                 items:
                   description: An EnvVar is one environment variable and the field
                     that it comes from.
                   properties:
+                    default:
+                      description: Default is the value while the object or the field
+                        is missing.
+                      type: string
                     fieldPath:
                       description: |-
                         FieldPath is a JSONPath as in a CRD's printer columns, such as
@@ -69,8 +87,9 @@ spec:
                       maxLength: 1024
                       type: string
                     from:
-                      description: From is the object to read. Secrets and cluster-scoped
-                        kinds are Refused.
+                      description: |-
+                        From is the object to read. Cluster-scoped kinds are Refused, and so is a
+                        Secret without secretKey.
                       properties:
                         apiVersion:
                           description: APIVersion is the group and version of the
@@ -103,20 +122,64 @@ spec:
                       - name
                       type: object
                     name:
-                      description: Name is the name of the variable.
+                      description: 'Name is the name of the variable: any printable
+                        ASCII but "=".'
                       maxLength: 253
-                      pattern: ^[A-Za-z_][-._A-Za-z0-9]*$
+                      pattern: ^[ -<>-~]+$
+                      type: string
+                    optional:
+                      description: Optional leaves the variable out while the object
+                        or the field is missing.
+                      type: boolean
+                    port:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: Port is the name or the number of the port to put
+                        into a Service's URL.
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: must be a port's name, or a number from 1 to 65535
+                        rule: self >= 1 && self <= 65535 || size(self) >= 1 && size(self)
+                          <= 63
+                    secretKey:
+                      description: |-
+                        SecretKey makes the variable a secretKeyRef to this key of the Secret that the
+                        field names. The Secret's data is never read.
+                      maxLength: 253
+                      pattern: ^\.?[-_A-Za-z0-9][-._A-Za-z0-9]*$
                       type: string
                   required:
                   - from
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: give only one of default and optional
+                    rule: '!has(self.default) || !has(self.optional) || !self.optional'
+                  - message: a secretKey can be optional, but has no default
+                    rule: '!has(self.secretKey) || !has(self.default)'
+                  - message: secretKey needs either a fieldPath to the name of a Secret,
+                      or the Secret itself in from
+                    rule: '!has(self.secretKey) || has(self.fieldPath) != (self.from.kind
+                      == ''Secret'' && self.from.apiVersion == ''v1'')'
+                  - message: port is for the URL of a core Service, so it goes with
+                      no fieldPath
+                    rule: '!has(self.port) || !has(self.fieldPath) && self.from.kind
+                      == ''Service'' && self.from.apiVersion == ''v1'''
                 maxItems: 256
                 minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              inject:
+                description: |-
+                  Inject is EnvFrom, the default, for one envFrom entry in each container, or Env
+                  for one env entry for each variable. Server-side apply leaves the latter alone.
+                enum:
+                - EnvFrom
+                - Env
+                type: string
               retainFor:
                 default: 10m
                 description: |-
@@ -128,10 +191,17 @@ spec:
                 - message: must be a duration that is not negative, such as 90s or
                     1h30m
                   rule: duration(self) >= duration('0s')
+              serviceAccountName:
+                description: |-
+                  ServiceAccountName is the account of this namespace as which the sources are
+                  read and the subjects patched. The default is the controller's own.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               subject:
                 description: |-
                   Subject is the workloads to bind, of any kind with a pod template at
-                  spec.template.
+                  spec.template, or as in a CronJob at spec.jobTemplate.spec.template.
                 properties:
                   apiVersion:
                     description: APIVersion is the group and version of the workloads,
@@ -223,6 +293,13 @@ spec:
             - env
             - subject
             type: object
+            x-kubernetes-validations:
+            - message: 'a name that cannot be a ConfigMap''s key needs inject: Env;
+                a key has letters, digits, ''-'', ''_'' and ''.'', and does not start
+                with ''..'''
+              rule: (has(self.inject) && self.inject == 'Env') || self.env.all(e,
+                has(e.secretKey) || e.name.matches('^[-._A-Za-z0-9]+$') && e.name
+                != '.' && !e.name.startsWith('..'))
           status:
             description: Status is written by the controller.
             properties:
@@ -235,6 +312,11 @@ spec:
                   roughly akin to Annotations on any k8s resource, just the reconciler conveying
                   richer information outwards.
                 type: object
+              boundSubjects:
+                description: BoundSubjects is how many subjects have the last good
+                  values.
+                format: int32
+                type: integer
               conditions:
                 description: Conditions the latest available observations of a resource's
                   current state.
@@ -282,6 +364,37 @@ spec:
                   was last processed by the controller.
                 format: int64
                 type: integer
+              secretKeys:
+                description: SecretKeys are those of the last good values that come
+                  from Secrets.
+                items:
+                  description: A SecretKey is a variable that refers to a key of a
+                    Secret.
+                  properties:
+                    key:
+                      description: Key is the key in the Secret.
+                      type: string
+                    optional:
+                      description: Optional lets a pod start without the Secret or
+                        the key.
+                      type: boolean
+                    secret:
+                      description: Secret is the name of the Secret.
+                      type: string
+                    variable:
+                      description: Variable is the name of the variable.
+                      type: string
+                    version:
+                      description: Version is the Secret's resourceVersion, if the
+                        account may watch it.
+                      type: string
+                  required:
+                  - key
+                  - secret
+                  - variable
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               subjectKinds:
                 description: |-
                   SubjectKinds says where bound workloads may be. An entry is stored before
@@ -301,6 +414,10 @@ spec:
                     name:
                       description: Name narrows the entry to one workload. It is empty
                         for a selector.
+                      type: string
+                    resource:
+                      description: Resource is the kind's plural, unless that is the
+                        one that client-go guesses.
                       type: string
                   required:
                   - apiVersion

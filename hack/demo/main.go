@@ -74,6 +74,8 @@ func walk(t testenv.TB) {
 	d.see(d.ready(""))
 	d.see(d.watches(1))
 
+	d.bindPassword()
+
 	d.do("Delete the EnvBinding", func() { d.must(bindings.Delete(ctx, "web", metav1.DeleteOptions{})) })
 	d.see(d.restored)
 	d.see(d.gone)
@@ -159,7 +161,7 @@ func (d *demo) setEndpoint(endpoint string) {
 		&unstructured.Unstructured{Object: map[string]any{
 			"apiVersion": databases.APIVersion(), "kind": databases.Kind,
 			"metadata": map[string]any{"name": "orders"},
-			"status":   map[string]any{"endpoint": endpoint},
+			"status":   map[string]any{"endpoint": endpoint, "binding": map[string]any{"name": secretName}},
 		}}, metav1.ApplyOptions{FieldManager: "demo"})
 	d.must(err)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/rest"
@@ -104,4 +105,19 @@ func (e *Env) Metric(t TB, name string, labels map[string]string) float64 {
 		}
 	}
 	return sum
+}
+
+// Streaming returns a control plane whose server streams a watch's initial state: this one, or
+// else a new one with that feature switched on.
+func (e *Env) Streaming(t TB) *Env {
+	t.Helper()
+	stream, err := e.Kube.CoreV1().Namespaces().Watch(t.Context(), metav1.ListOptions{
+		SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
+	})
+	if apierrors.IsInvalid(err) {
+		return New(t, WithAPIServerFlag("feature-gates", "WatchList=true"))
+	}
+	must(t, "asking for a streamed initial state", err)
+	stream.Stop()
+	return e
 }

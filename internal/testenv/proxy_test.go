@@ -21,6 +21,7 @@ import (
 // client-go is the judge here: a fault must look to it as the real one does.
 func TestStreamFaultsReachTheClientInBothEncodings(t *testing.T) {
 	t.Parallel()
+	env := env.Streaming(t)
 	namespace := env.Namespace(t)
 	_, err := env.Kube.CoreV1().ConfigMaps(namespace).Create(t.Context(),
 		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, metav1.CreateOptions{})

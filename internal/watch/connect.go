@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 
+	"go.uber.org/zap/zapcore"
+
 	"github.com/duckwatch/duckwatch/internal/kubeapi"
 	"github.com/duckwatch/duckwatch/internal/shape"
 )
@@ -118,7 +120,11 @@ func (w *Watch) sync(ctx context.Context) (kubeapi.Stream, error) {
 		return nil, fmt.Errorf("%w, and a LIST is forbidden", refusal)
 	case err == nil && w.shared.streaming.noteRefusal(resource):
 		// Only a LIST that works shows that streaming was at fault.
-		w.shared.Logger.Warnw("Falling back to a paged LIST: the server does not stream the initial state",
+		level := zapcore.WarnLevel
+		if kubeapi.Code(refusal) == http.StatusUnprocessableEntity {
+			level = zapcore.InfoLevel // the feature is off, as it is by default before 1.34
+		}
+		w.shared.Logger.Logw(level, "Falling back to a paged LIST: the server does not stream the initial state",
 			"resource", resource.String(), "cause", refusal.Error())
 	}
 	return stream, err

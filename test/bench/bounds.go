@@ -39,6 +39,7 @@ func bounds(s size) []bound {
 		return grows("Ten times as many unwanted Secrets: "+string(m), "secrets-packed", "secrets-tenfold", m, noise)
 	}
 	hanging := fmt.Sprintf("The time to read %d clusters, beside %d that hang", s.of(90), s.of(10))
+	bindings := "The controller makes " + count(s.of(2000)) + " EnvBindings ready"
 	all := count(configMaps) + " ConfigMaps, all wanted by name"
 	start := "A start with " + count(curvePoints[len(curvePoints)-1]) + " observers"
 	restart := "A restart of the server under " + count(s.of(4000)) + " watches"
@@ -58,6 +59,7 @@ func bounds(s size) []bound {
 		under("A new reference beside 100× as many namespaces", "reference-growth", growth, 2),
 		under("A first read beside another tenant's "+count(s.of(4000)+s.of(9000))+" forbidden references", "noisy", elapsed, 1),
 		under(manyIdentities(s), "identities", perRef, 40<<10), atMost(manyIdentities(s), "identities", perMinute, 1),
+		atMost(bindings, "bindings", elapsed, 62), atMost(bindings, "bindings", resident, 108<<20),
 		grows(hanging, "clusters", "clusters-hanging", elapsed, noise),
 		atMost("Nobody reads those clusters any more", "clusters-hanging", leftOver, 0),
 	}

@@ -135,10 +135,9 @@ func run(t testenv.TB, o options) error {
 			c.stop()
 			c = nil
 		}
-		if group = w.group; c == nil {
+		if group = w.group; c == nil && w.alone == nil {
 			c = newCluster(t)
 		}
-		c.seed(t, w.seeds)
 		r, err := measure(t, c, w, o)
 		if err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)

@@ -29,6 +29,15 @@ type result struct {
 // measure runs a work's contenders in turns, so that a drift of the machine
 // touches them alike.
 func measure(t testenv.TB, c *cluster, w work, o options) (result, error) {
+	if w.alone != nil {
+		var runs []figures
+		for run := range o.runs {
+			runs = append(runs, w.alone(t))
+			t.Logf("%-16s %d/%d  %v", w.name, run+1, o.runs, runs[run])
+		}
+		return result{Machine: machine(), Runs: o.runs, Medians: map[string]figures{ours: medians(runs)}}, nil
+	}
+	c.seed(t, w.seeds)
 	batches := slices.Collect(slices.Chunk(w.contenders, 1))
 	if w.drive != nil {
 		batches = [][]contender{w.contenders}

@@ -27,6 +27,8 @@ type work struct {
 	drive func(testenv.TB, *cluster)
 	// reset, if set, undoes those writes before each run.
 	reset func(testenv.TB, *cluster)
+	// alone, if set, is the whole of one run of the only contender.
+	alone func(testenv.TB) figures
 }
 
 // A contender does a work, in a process of its own.
@@ -57,7 +59,7 @@ const (
 // need less come first.
 func works(s size) []work {
 	n := int(s)
-	all := append(secretWorks(s),
+	all := append(append([]work{bindingsWork(s.of(2000))}, secretWorks(s)...),
 		selectorWork(s.of(10_000)),
 		exactWork(s.of(100_000)),
 		unreadWork(s.of(10_000)),

@@ -86,11 +86,13 @@ type Match func(Request) bool
 // Any matches every request.
 func Any(Request) bool { return true }
 
-// Watch matches every watch.
-func Watch(r Request) bool { return r.Verb == "watch" }
+// Watch matches every watch but those that the server has refused to stream.
+func Watch(r Request) bool { return r.Verb == "watch" && r.Status != http.StatusUnprocessableEntity }
 
 // Streaming matches the watches that ask for the initial state.
-func Streaming(r Request) bool { return Watch(r) && r.Query.Get("sendInitialEvents") == "true" }
+func Streaming(r Request) bool {
+	return r.Verb == "watch" && r.Query.Get("sendInitialEvents") == "true"
+}
 
 // Resuming matches the watches that go on from a resourceVersion.
 func Resuming(r Request) bool {

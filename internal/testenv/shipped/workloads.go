@@ -27,26 +27,51 @@ func Deployment(name string) *appsv1.Deployment {
 	}
 }
 
-// CheckEnvironment returns an error unless each container of pod would get
-// exactly want from the ConfigMaps in its envFrom.
+// CheckEnvironment returns an error unless each container of pod would get exactly want.
 func (in *Installation) CheckEnvironment(ctx context.Context, namespace string, pod corev1.PodSpec, want map[string]string) error {
 	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
-		got := map[string]string{}
-		for _, source := range container.EnvFrom {
-			if source.ConfigMapRef == nil {
-				continue
-			}
-			configMap, err := in.env.Kube.CoreV1().ConfigMaps(namespace).Get(ctx, source.ConfigMapRef.Name, metav1.GetOptions{})
-			if err != nil {
-				return err
-			}
-			maps.Copy(got, configMap.Data)
+		got, err := in.Environment(ctx, namespace, container)
+		if err != nil {
+			return err
 		}
 		if !maps.Equal(got, want) {
 			return fmt.Errorf("container %s gets %v, want %v", container.Name, got, want)
 		}
 	}
 	return nil
+}
+
+// Environment does the kubelet's work on a container's env, and on the ConfigMaps of its envFrom.
+func (in *Installation) Environment(ctx context.Context, namespace string, container corev1.Container) (map[string]string, error) {
+	core, got := in.env.Kube.CoreV1(), map[string]string{}
+	for _, source := range container.EnvFrom {
+		if source.ConfigMapRef != nil {
+			configMap, err := core.ConfigMaps(namespace).Get(ctx, source.ConfigMapRef.Name, metav1.GetOptions{})
+			if err != nil {
+				return nil, err
+			}
+			maps.Copy(got, configMap.Data)
+		}
+	}
+	for _, variable := range container.Env {
+		switch from := variable.ValueFrom; {
+		case from == nil:
+			got[variable.Name] = variable.Value
+		case from.ConfigMapKeyRef != nil:
+			configMap, err := core.ConfigMaps(namespace).Get(ctx, from.ConfigMapKeyRef.Name, metav1.GetOptions{})
+			if err != nil {
+				return nil, err
+			}
+			got[variable.Name] = configMap.Data[from.ConfigMapKeyRef.Key]
+		case from.SecretKeyRef != nil:
+			if secret, err := core.Secrets(namespace).Get(ctx, from.SecretKeyRef.Name, metav1.GetOptions{}); err == nil {
+				got[variable.Name] = string(secret.Data[from.SecretKeyRef.Key])
+			} else if from.SecretKeyRef.Optional == nil {
+				return nil, err
+			}
+		}
+	}
+	return got, nil
 }
 
 // CheckReady returns an EnvBinding's Ready condition, with an error unless that

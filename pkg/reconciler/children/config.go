@@ -1,11 +1,13 @@
 package children
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -25,10 +27,11 @@ type Config struct {
 type Option func(*options)
 
 type options struct {
-	workers    int
-	restricted bool
-	namespaces []string
-	finalizer  string
+	workers       int
+	restricted    bool
+	namespaces    []string
+	finalizer     string
+	cleanUpOrphan func(context.Context, metav1.Object) error
 }
 
 // WithWorkers sets how many children are cleaned up at once. The default is 2.
@@ -54,6 +57,14 @@ func WithNamespaces(namespaces ...string) Option {
 // unless it has asked for the child's release or deletion.
 func WithParentFinalizer(name string) Option {
 	return func(o *options) { o.finalizer = name }
+}
+
+// WithOrphanCleanup has cleanUp run before a child is released or deleted whose parent went
+// without asking for that, as one does whose finalizer was forced off. cleanUp gets the
+// child's live metadata and a context that is not a pass's. While it fails, the child
+// stays, and it is retried. It may run more than once for a child.
+func WithOrphanCleanup(cleanUp func(ctx context.Context, child metav1.Object) error) Option {
+	return func(o *options) { o.cleanUpOrphan = cleanUp }
 }
 
 func validate(config Config, o options) error {

@@ -63,6 +63,7 @@ type core struct {
 	workers    int
 	// parentFinalizer, if set, keeps a parent from counting as waiting.
 	parentFinalizer string
+	cleanUpOrphan   func(context.Context, metav1.Object) error
 
 	parent   intercept.Host
 	source   source.Source
@@ -160,7 +161,7 @@ func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.Sh
 
 	c := &core{
 		ctx: ctx, config: config, shapes: s,
-		restricted: o.restricted, workers: o.workers, parentFinalizer: o.finalizer,
+		restricted: o.restricted, workers: o.workers, parentFinalizer: o.finalizer, cleanUpOrphan: o.cleanUpOrphan,
 		parent:   host,
 		source:   (*source.Handle)(factory).Source(),
 		client:   client,

@@ -225,7 +225,13 @@ func (c *core) converge(ctx context.Context, key types.NamespacedName, s sightin
 	}
 	// A parent that cannot be read counts as present, and holds up nothing else.
 	parent, parentErr := c.confirmedParent(ctx, child)
-	if err := c.carryOut(ctx, leader, child, c.config.decide(child, s.request, parent, time.Now())); err != nil {
+	p := c.config.decide(child, s.request, parent, time.Now())
+	if p.release && parent != parentPresent && !s.requested && c.cleanUpOrphan != nil {
+		if err := c.cleanUpOrphan(ctx, child); err != nil {
+			return fmt.Errorf("cleaning up after the parent of %s: %w", c.describe(key), err)
+		}
+	}
+	if err := c.carryOut(ctx, leader, child, p); err != nil {
 		return err
 	}
 	return parentErr

@@ -2,23 +2,20 @@ package envbinding
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"knative.dev/pkg/logging"
 
 	"github.com/duckwatch/duckwatch/pkg/reconciler/children"
 )
-
-// defaultRetainFor is the schema's default, for objects that never met it.
-const defaultRetainFor = 10 * time.Minute
 
 // What one binding may retain. Values that feed on their own roll would otherwise
 // fill the cluster's storage within retainFor.
@@ -32,41 +29,48 @@ const (
 var errRetainedTooMuch = fmt.Errorf("new values wait until a superseded ConfigMap expires, since %d of them or %d MiB are retained; "+
 	"shorten retainFor, and read no field that changes with each roll", maxRetained, maxRetainedBytes>>20)
 
-// publish returns the name of a ConfigMap that holds the values and that we
-// will not delete.
-func (p *pass) publish(ctx context.Context, values map[string]string, subjects []*workload) (string, error) {
-	name := p.names.of(values)
-	configMap, err := p.keep(ctx, name)
-	if err != nil {
-		return "", err
-	}
-	if configMap != nil {
-		if !maps.Equal(configMap.Data, values) {
-			return "", fmt.Errorf("ConfigMap %q does not hold the values that it is named for; delete it", name)
+// publish returns a ConfigMap that holds the values and that we will not delete.
+func (p *pass) publish(ctx context.Context, next values, subjects []*workload) (*corev1.ConfigMap, error) {
+	name := p.names.of(next)
+	if p.cached(name) == nil {
+		if p.retainsTooMuch(subjects) {
+			return nil, writeError{errRetainedTooMuch} // no retry: a ConfigMap's deletion wakes us
 		}
-		return name, nil
+		if err := p.create(ctx, name, next); !apierrors.IsAlreadyExists(err) {
+			return p.kept[name], p.failedWrite(err)
+		}
 	}
-	if p.retainsTooMuch(subjects) {
-		return "", errRetainedTooMuch
+	configMap, err := p.keep(ctx, name)
+	switch {
+	case err != nil:
+	case configMap == nil:
+		err = fmt.Errorf("the name of ConfigMap %q is taken by one that is not this EnvBinding's, or is being deleted; it must go first", name)
+	case !maps.Equal(configMap.Data, next.data):
+		delete(p.kept, name)
+		err = fmt.Errorf("ConfigMap %q does not hold the values that it is named for; delete it", name)
+	default:
+		return configMap, nil
 	}
+	return nil, p.failedWrite(err)
+}
 
-	configMap = &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: p.binding.Namespace, Name: name,
-			Labels: map[string]string{ownerLabel: string(p.binding.UID)},
-		},
-		Immutable: new(true),
-		Data:      values,
+func (p *pass) create(ctx context.Context, name string, next values) error {
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: p.binding.Namespace, Name: name}, Immutable: new(true), Data: next.data}
+	p.mark(configMap)
+	if _, err := p.kube.CoreV1().ConfigMaps(p.binding.Namespace).Create(ctx, configMap, metav1.CreateOptions{FieldManager: fieldManager}); err != nil {
+		return fmt.Errorf("cannot create ConfigMap %q: %w", name, err)
+	}
+	p.kept[name] = configMap
+	return nil
+}
+
+// mark makes a ConfigMap the binding's child.
+func (p *pass) mark(configMap *corev1.ConfigMap) {
+	metav1.SetMetaDataLabel(&configMap.ObjectMeta, ownerLabel, string(p.binding.UID))
+	if trail := p.trail(); trail != "" {
+		metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, subjectsKey, trail)
 	}
 	p.configMaps.Claim(p.binding, configMap)
-	_, err = p.kube.CoreV1().ConfigMaps(p.binding.Namespace).Create(ctx, configMap, metav1.CreateOptions{FieldManager: fieldManager})
-	if apierrors.IsAlreadyExists(err) {
-		return "", fmt.Errorf("the name of ConfigMap %q is taken by one that is not this EnvBinding's, or is being deleted; it must go first", name)
-	} else if err != nil {
-		return "", fmt.Errorf("cannot create ConfigMap %q: %w", name, err)
-	}
-	p.kept.Insert(name)
-	return name, nil
 }
 
 // retainsTooMuch does not count the ConfigMaps in use. They never expire, and
@@ -88,24 +92,38 @@ func (p *pass) retainsTooMuch(subjects []*workload) bool {
 // keep cancels any deletion of one of our ConfigMaps and returns it, or returns
 // nil if there is none of that name to keep.
 func (p *pass) keep(ctx context.Context, name string) (*corev1.ConfigMap, error) {
+	if name == "" || p.kept[name] != nil {
+		return p.kept[name], nil
+	}
 	configMap, err := p.find(ctx, name)
 	if configMap == nil {
 		return nil, err
 	}
-	if err := p.configMaps.Keep(ctx, configMap); errors.Is(err, children.ErrGone) {
+	if err = p.configMaps.Keep(ctx, configMap); errors.Is(err, children.ErrGone) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if trail := p.trail(); err == nil && trail != "" && configMap.Annotations[subjectsKey] != trail {
+		err = p.editMetadata(ctx, name, metav1.ObjectMeta{Annotations: map[string]string{subjectsKey: trail}})
+	}
+	if err != nil {
 		return nil, fmt.Errorf("cannot protect ConfigMap %q: %w", name, err)
 	}
-	p.kept.Insert(name)
+	p.kept[name] = configMap
 	return configMap, nil
 }
 
-// find goes past the cache, which lacks a ConfigMap that is very new or has lost
-// our label.
-func (p *pass) find(ctx context.Context, name string) (*corev1.ConfigMap, error) {
+func (p *pass) cached(name string) *corev1.ConfigMap {
 	if i := slices.IndexFunc(p.owned, func(c *corev1.ConfigMap) bool { return c.Name == name }); i >= 0 {
-		return p.owned[i], nil
+		return p.owned[i]
+	}
+	return nil
+}
+
+// find goes past the cache, which lacks a ConfigMap that has lost our label or its owner. It
+// adopts one that a binding of this name made and that nobody controls, as after a restore.
+func (p *pass) find(ctx context.Context, name string) (*corev1.ConfigMap, error) {
+	if configMap := p.cached(name); configMap != nil {
+		return configMap, nil
 	}
 	configMap, err := p.kube.CoreV1().ConfigMaps(p.binding.Namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
@@ -113,68 +131,22 @@ func (p *pass) find(ctx context.Context, name string) (*corev1.ConfigMap, error)
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("cannot read ConfigMap %q: %w", name, err)
-	case !metav1.IsControlledBy(configMap, p.binding):
+	case metav1.IsControlledBy(configMap, p.binding):
+		return configMap, nil
+	case metav1.GetControllerOf(configMap) != nil || configMap.Labels[ownerLabel] == "" || configMap.DeletionTimestamp != nil:
 		return nil, nil
+	}
+	p.mark(configMap)
+	if err := p.editMetadata(ctx, name, configMap.ObjectMeta); err != nil {
+		return nil, fmt.Errorf("cannot adopt ConfigMap %q: %w", name, err)
 	}
 	return configMap, nil
 }
 
-// retireConfigMaps asks for the deletion, after retainFor, of each ConfigMap
-// that neither holds the last good values nor is used by a subject.
-func (p *pass) retireConfigMaps(ctx context.Context) error {
-	var superseded []*corev1.ConfigMap
-	unconfirmed := false
-	for _, configMap := range p.owned {
-		if configMap.Name != p.binding.Status.ConfigMapName {
-			superseded = append(superseded, configMap)
-			unconfirmed = unconfirmed || p.kept.Has(configMap.Name) || !deletionRecorded(configMap)
-		}
+func (p *pass) editMetadata(ctx context.Context, name string, metadata metav1.ObjectMeta) error {
+	patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": metadata})
+	if err == nil {
+		_, err = p.kube.CoreV1().ConfigMaps(p.binding.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 	}
-	if len(superseded) == 0 {
-		return nil
-	}
-
-	// The caches may not show our own last writes yet, so they cannot start the clock.
-	var used sets.Set[string]
-	err := p.confirmStatus(ctx)
-	if err == nil && unconfirmed {
-		used, err = p.usedConfigMaps(ctx)
-	}
-	if err != nil {
-		logging.FromContext(ctx).Debugw("Keeping superseded ConfigMaps, since they may be in use", "error", err)
-		p.retry = true
-		return nil
-	}
-
-	retainFor := defaultRetainFor
-	if p.binding.Spec.RetainFor != nil {
-		retainFor = p.binding.Spec.RetainFor.Duration
-	}
-	for _, configMap := range superseded {
-		if !used.Has(configMap.Name) {
-			if err := p.configMaps.DeleteAfter(ctx, configMap, retainFor); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (p *pass) usedConfigMaps(ctx context.Context) (sets.Set[string], error) {
-	used := sets.New[string]()
-	for _, kind := range p.binding.Status.SubjectKinds {
-		_, workloads, err := readLive(ctx, kind)
-		if err != nil {
-			return nil, err
-		}
-		for _, w := range workloads {
-			used.Insert(w.configMaps(p.names)...)
-		}
-	}
-	return used, nil
-}
-
-func deletionRecorded(configMap metav1.Object) bool {
-	_, recorded := configMap.GetAnnotations()[childKey]
-	return recorded
+	return err
 }

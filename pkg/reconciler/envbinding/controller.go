@@ -2,26 +2,41 @@ package envbinding
 
 import (
 	"context"
-	"errors"
 
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	kubeclient "knative.dev/pkg/client/injection/kube/client"
 	"knative.dev/pkg/configmap"
 	"knative.dev/pkg/controller"
+	"knative.dev/pkg/injection"
 	"knative.dev/pkg/injection/clients/dynamicclient"
 	"knative.dev/pkg/logging"
 
 	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
 	"github.com/duckwatch/duckwatch/pkg/client/injection/client"
-	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/podspecable"
 	bindinginformer "github.com/duckwatch/duckwatch/pkg/client/injection/informers/duckwatch/v1alpha1/envbinding"
 	bindingreconciler "github.com/duckwatch/duckwatch/pkg/client/injection/reconciler/duckwatch/v1alpha1/envbinding"
+	"github.com/duckwatch/duckwatch/pkg/duck"
 	"github.com/duckwatch/duckwatch/pkg/reconciler"
 	"github.com/duckwatch/duckwatch/pkg/reconciler/children"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
+
+// Settings are what a cluster's admin decides.
+type Settings struct {
+	// AllowSecretKeys lets secretKey name any Secret of the EnvBinding's namespace.
+	// Otherwise it can name only those that the EnvBinding's account may read.
+	AllowSecretKeys bool
+	// RequireServiceAccount refuses an EnvBinding that names no account.
+	RequireServiceAccount bool
+}
+
+type settingsKey struct{}
+
+// WithSettings returns a context for [NewController].
+func WithSettings(ctx context.Context, settings Settings) context.Context {
+	return context.WithValue(ctx, settingsKey{}, settings)
+}
 
 // NewController returns the EnvBinding controller, for sharedmain.
 func NewController(ctx context.Context, _ configmap.Watcher) *controller.Impl {
@@ -33,32 +48,29 @@ func NewController(ctx context.Context, _ configmap.Watcher) *controller.Impl {
 }
 
 func newController(ctx context.Context, options ...children.Option) (*controller.Impl, *binder, error) {
-	b := &binder{
-		client:    client.Get(ctx),
-		kube:      kubeclient.Get(ctx),
-		dynamic:   dynamicclient.Get(ctx),
-		workloads: podspecable.Get(ctx),
+	impersonating, err := newImpersonatingClient(injection.GetConfig(ctx))
+	if err != nil {
+		return nil, nil, err
 	}
+	factory, err := duck.GetInformerFactory(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	b := &binder{
+		client: client.Get(ctx), kube: kubeclient.Get(ctx), dynamic: dynamicclient.Get(ctx), impersonating: impersonating,
+		factory: factory, bindings: bindinginformer.Get(ctx).Lister(), brakes: newBrakes(),
+	}
+	b.settings, _ = ctx.Value(settingsKey{}).(Settings)
 	impl := bindingreconciler.NewImpl(ctx, b, func(*controller.Impl) controller.Options {
 		return controller.Options{FinalizerName: finalizer, SkipStatusUpdates: true} // see pass.store
 	})
 	informer := bindinginformer.Get(ctx).Informer()
-	reconciler.Attach(ctx, impl, informer,
-		reconciler.WithTrackerOptions(tracker.WithOwnNamespaceOnly(), tracker.WithPolicy(refuseSecrets)))
+	reconciler.Attach(ctx, impl, informer, reconciler.WithTrackerOptions(tracker.WithOwnNamespaceOnly()))
 
-	var err error
 	b.configMaps, err = children.New[corev1.ConfigMap](ctx, impl, informer, children.Config{
 		Name:   childKey,
 		Parent: new(v1alpha1.EnvBinding).GetGroupVersionKind(),
 		Child:  corev1.SchemeGroupVersion.WithKind("ConfigMap"),
-	}, append(options, children.WithParentFinalizer(finalizer))...)
+	}, append(options, children.WithParentFinalizer(finalizer), children.WithOrphanCleanup(b.unbindOrphan))...)
 	return impl, b, err
-}
-
-// refuseSecrets holds even where the controller has been granted Secrets.
-func refuseSecrets(request tracker.Request) error {
-	if request.Kind == (schema.GroupKind{Kind: "Secret"}) {
-		return errors.New("a Secret's values must not be copied into a ConfigMap; use secretKeyRef in the workload")
-	}
-	return nil
 }

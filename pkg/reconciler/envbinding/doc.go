@@ -3,15 +3,16 @@
 // change.
 //
 // The values go into an immutable ConfigMap that is named by their hash, and
-// each container of each subject gets one envFrom entry for it. Three rules
+// the containers of each subject get entries that refer to it. Three rules
 // make that safe to interrupt at any point:
 //
 //   - A subject is patched only after status.subjectKinds says where to find it,
 //     and only at the resourceVersion that was read.
-//   - The controller knows its own envFrom entries by their name alone.
+//   - The controller knows its own entries from the workload alone: by the
+//     ConfigMap's name, or by an annotation for those that refer to Secrets.
 //   - A ConfigMap's deletion is first requested only after a live read has shown
 //     that no subject uses it and that the status does not name it.
 //
 // The package uses only what duckwatch exports, so it also serves as a
-// full-size example.
+// full-size example. Start with reconcile.go.
 package envbinding

@@ -26,7 +26,6 @@ import (
 
 	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
 	fakeclient "github.com/duckwatch/duckwatch/pkg/client/injection/client/fake"
-	_ "github.com/duckwatch/duckwatch/pkg/client/injection/ducks/podspecable/fake"
 	fakeinformer "github.com/duckwatch/duckwatch/pkg/client/injection/informers/duckwatch/v1alpha1/envbinding/fake"
 	duckfake "github.com/duckwatch/duckwatch/pkg/duck/fake"
 	"github.com/duckwatch/duckwatch/pkg/reconciler/children"
@@ -38,8 +37,8 @@ var (
 	deploymentKind = schema.GroupKind{Group: "apps", Kind: "Deployment"}
 
 	// The ConfigMaps of the two values that the tests use.
-	one = namingOf(binding()).of(map[string]string{"DB_URL": "one"})
-	two = namingOf(binding()).of(map[string]string{"DB_URL": "two"})
+	one = namingOf(binding()).of(values{data: map[string]string{"DB_URL": "one"}})
+	two = namingOf(binding()).of(values{data: map[string]string{"DB_URL": "two"}})
 )
 
 // A world is the controller on fakes.
@@ -76,7 +75,7 @@ func newWorld(t *testing.T, objects []runtime.Object, reactors ...clienttesting.
 		kube.PrependReactor("*", "*", reactor)
 		dynamic.PrependReactor("*", "*", reactor)
 	}
-	recorder := record.NewFakeRecorder(10)
+	recorder := record.NewFakeRecorder(100)
 	w := &world{
 		ctx: controller.WithEventRecorder(ctx, recorder), cluster: duckfake.Get(ctx),
 		clients: rtesting.ActionRecorderList{client, kube, dynamic}, events: rtesting.EventList{Recorder: recorder},
@@ -156,7 +155,7 @@ func recorded(names ...string) option {
 func converged(configMap string) option {
 	return func(b *v1alpha1.EnvBinding) {
 		recorded(b.Spec.Subject.Name)(b)
-		b.Status.ConfigMapName = configMap
+		b.Status.ConfigMapName, b.Status.BoundSubjects = configMap, new(int32(1))
 		b.Status.Status = duckv1.Status{ObservedGeneration: b.Generation, Conditions: duckv1.Conditions{
 			{Type: "Ready", Status: "True"}, {Type: "SourcesResolved", Status: "True"}, {Type: "SubjectBound", Status: "True"},
 		}}
@@ -174,8 +173,9 @@ func says(status corev1.ConditionStatus, reason string, conditions ...apis.Condi
 	}
 }
 
-func edited(b *v1alpha1.EnvBinding)  { b.Generation++ }
-func deleted(b *v1alpha1.EnvBinding) { b.DeletionTimestamp = new(metav1.Unix(1e9, 0)) }
+func noneBound(b *v1alpha1.EnvBinding) { b.Status.BoundSubjects = new(int32(0)) }
+func edited(b *v1alpha1.EnvBinding)    { b.Generation++ }
+func deleted(b *v1alpha1.EnvBinding)   { b.DeletionTimestamp = new(metav1.Unix(1e9, 0)) }
 
 func selecting(b *v1alpha1.EnvBinding) {
 	b.Spec.Subject.Name, b.Spec.Subject.Selector = "", &metav1.LabelSelector{MatchLabels: map[string]string{"name": "web"}}
@@ -212,7 +212,7 @@ func configMap(endpoint string) *corev1.ConfigMap {
 	data := map[string]string{"DB_URL": endpoint}
 	return &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: key.Namespace, Name: namingOf(binding()).of(data),
+			Namespace: key.Namespace, Name: namingOf(binding()).of(values{data: data}),
 			Labels:          map[string]string{"duckwatch.dev/envbinding": "active", "duckwatch.dev/envbinding-uid": "uid"},
 			Finalizers:      []string{"duckwatch.dev/envbinding"},
 			OwnerReferences: []metav1.OwnerReference{*kmeta.NewControllerRef(binding())},

@@ -8,7 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	clienttesting "k8s.io/client-go/testing"
 	"knative.dev/pkg/controller"
 
@@ -26,19 +28,24 @@ func reading(paths ...string) option {
 	}
 }
 
-func TestValuesPastWhatAConfigMapHoldsAreAMisfit(t *testing.T) {
-	const endpoint = ".status.endpoint"
-	half := strings.Repeat("x", 512<<10)
+func TestValuesPastWhatLinuxRunsOrAConfigMapHoldsAreAMisfit(t *testing.T) {
+	const longest = 128<<10 - len("V0=") - 1
+	endpoints := func(n int, more ...string) []string {
+		return append(slices.Repeat([]string{".status.endpoint"}, n), more...)
+	}
 	for name, c := range map[string]struct {
+		size   int
 		paths  []string
 		blamed string
 	}{
-		"exactly 1 MiB":  {[]string{endpoint, endpoint}, ""},
-		"a little more":  {[]string{endpoint, endpoint, ".kind"}, "V2"},
-		"many variables": {slices.Repeat([]string{endpoint}, 256), "V2"},
+		"the longest variable": {longest, endpoints(1), ""},
+		"one byte more":        {longest + 1, endpoints(1), "V0: " + checkRunnable("V0", strings.Repeat("x", longest+1)).Error()},
+		"exactly 1 MiB":        {64 << 10, endpoints(16), ""},
+		"a little more":        {64 << 10, endpoints(16, ".kind"), "V16: " + errTooLarge.Error()},
+		"many variables":       {64 << 10, endpoints(256), "V16: " + errTooLarge.Error()},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newServer(t, objects{binding(converged(one), reading(c.paths...)), database(half), deployment("web", one), configMap("one")})
+			s := newServer(t, objects{binding(converged(one), reading(c.paths...)), database(strings.Repeat("x", c.size)), deployment("web", one), configMap("one")})
 			check(t, s.pass())
 			ready := s.ready()
 			if c.blamed == "" {
@@ -47,7 +54,7 @@ func TestValuesPastWhatAConfigMapHoldsAreAMisfit(t *testing.T) {
 				}
 				return
 			}
-			if ready.Reason != "Misfit" || ready.Message != c.blamed+": "+errTooLarge.Error() {
+			if ready.Reason != "Misfit" || ready.Message != c.blamed {
 				t.Errorf("Ready is %+v, want a Misfit that blames only %s", ready, c.blamed)
 			}
 			if last := []string{one}; !slices.Equal(s.used(), last) || !slices.Equal(s.configMaps(), last) {
@@ -125,7 +132,7 @@ func TestOnlyUnusedConfigMapsCountAsRetained(t *testing.T) {
 			p.owned = append(p.owned, old)
 			if i < c.used {
 				subject := &workload{}
-				subject.Spec.Template.Spec.Containers = []container{{envFrom(old.Name)}}
+				subject.Spec.Template.Spec.Containers = []container{{EnvFrom: envFrom(old.Name)}}
 				subjects = append(subjects, subject)
 			}
 		}
@@ -168,4 +175,36 @@ func TestRejectionThatVariesRewritesTheStatusOnlyOnceAMinute(t *testing.T) {
 			t.Errorf("Ready is %+v (%v)", s.ready(), err)
 		}
 	})
+}
+
+func TestAFightOrALoopIsBrakedToARollEveryTwoMinutes(t *testing.T) {
+	feeding := func(b *v1alpha1.EnvBinding) {
+		b.Spec.Env[0].From, b.Spec.Env[0].FieldPath = v1alpha1.Source{APIVersion: "apps/v1", Kind: "Deployment", Name: "web"}, ".spec.template"
+		b.Spec.RetainFor = &metav1.Duration{}
+	}
+	for reason, b := range map[string]*v1alpha1.EnvBinding{"Reverted": binding(), "FeedsItself": binding(feeding)} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newServer(t, objects{b, database("one"), deployment("web")})
+			rollsIn := func(passes int, apart time.Duration) (rolls int) {
+				for range passes {
+					before := s.used()
+					if _ = s.pass(); !slices.Equal(before, s.used()) {
+						rolls++
+					}
+					if reason == "Reverted" {
+						_, err := s.api(deployments).Patch(s.ctx, "web", types.MergePatchType, []byte(`{"spec":{"template":{"spec":{"containers":[{"name":"app"}]}}}}`), metav1.PatchOptions{})
+						check(t, err)
+					}
+					time.Sleep(apart)
+				}
+				return rolls
+			}
+			if rolls := rollsIn(100, 100*time.Millisecond); rolls != freeRolls+1 || s.ready().Reason != reason {
+				t.Errorf("%d rolls in 10 s, and Ready is %+v, want %s", rolls, s.ready(), reason)
+			}
+			if rolls := rollsIn(21, 30*time.Second); rolls != 5 {
+				t.Errorf("%s: %d rolls in the next 10 minutes", reason, rolls)
+			}
+		})
+	}
 }

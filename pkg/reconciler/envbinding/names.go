@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,6 +26,11 @@ const (
 	// ownerLabel holds the UID of a ConfigMap's binding.
 	ownerLabel   = "duckwatch.dev/envbinding-uid"
 	fieldManager = "duckwatch-envbinding"
+	// subjectsKey is the annotation in which a ConfigMap says where its subjects may be.
+	subjectsKey = "duckwatch.dev/subjects"
+	// secretsPrefix begins the key of the pod template's annotation that lists the entries
+	// which refer to Secrets.
+	secretsPrefix = "envbinding.duckwatch.dev/"
 
 	tagDigits, valueDigits = 8, 10
 )
@@ -48,11 +54,14 @@ func namingOf(binding *v1alpha1.EnvBinding) naming {
 	return naming{prefix: stem + "-" + hex.EncodeToString(tag[:])[:tagDigits], uid: binding.UID}
 }
 
-func (n naming) of(values map[string]string) string {
+func (n naming) of(v values) string {
 	hash := sha256.New()
 	fmt.Fprint(hash, n.uid)
-	for _, name := range slices.Sorted(maps.Keys(values)) {
-		fmt.Fprintf(hash, "\x00%s=%s", name, values[name]) // no value holds a NUL
+	for _, name := range slices.Sorted(maps.Keys(v.data)) {
+		fmt.Fprintf(hash, "\x00%s=%s", name, v.data[name]) // no value holds a NUL
+	}
+	for _, key := range slices.SortedFunc(slices.Values(v.secrets), func(a, b v1alpha1.SecretKey) int { return strings.Compare(a.Variable, b.Variable) }) {
+		fmt.Fprintf(hash, "\x00=%q %s %s %t %s", key.Variable, key.Secret, key.Key, key.Optional, key.Version) // no name is empty
 	}
 	return n.prefix + hex.EncodeToString(hash.Sum(nil))[:valueDigits]
 }
@@ -61,3 +70,18 @@ func (n naming) owns(configMap string) bool {
 	rest, ok := strings.CutPrefix(configMap, n.prefix)
 	return ok && len(rest) == valueDigits && strings.Trim(rest, "0123456789abcdef") == ""
 }
+
+// anyBindings matches the name of a ConfigMap of any EnvBinding.
+var anyBindings = regexp.MustCompile(fmt.Sprintf("-[0-9a-f]{%d}$", tagDigits+valueDigits))
+
+func (n naming) secretsKey() string { return secretsPrefix + n.prefix }
+
+// keyOf returns a variable's key in the ConfigMap, which is its name if that can be one.
+func keyOf(variable string) string {
+	if len(validation.IsConfigMapKey(variable)) == 0 {
+		return variable
+	}
+	return fmt.Sprintf("%s%.8x", hashedKeyPrefix, sha256.Sum256([]byte(variable)))
+}
+
+const hashedKeyPrefix = "-variable-"

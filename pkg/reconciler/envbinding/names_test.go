@@ -24,7 +24,7 @@ func TestBindingRecognizesOnlyItsOwnConfigMaps(t *testing.T) {
 		namings[name] = namingOf(binding(func(b *v1alpha1.EnvBinding) { b.Name = name }))
 	}
 	for name, own := range namings {
-		configMap := own.of(nil)
+		configMap := own.of(values{})
 		if problems := validation.IsDNS1123Subdomain(configMap); len(problems) > 0 || len(configMap) > 63 {
 			t.Errorf("%s gives %s: %v", name, configMap, problems)
 		}
@@ -44,10 +44,10 @@ func TestBindingRecognizesOnlyItsOwnConfigMaps(t *testing.T) {
 func TestNameFollowsTheValuesAndTheUID(t *testing.T) {
 	names, seen := namingOf(binding()), map[string]bool{}
 	recreated := namingOf(binding(func(b *v1alpha1.EnvBinding) { b.UID = "other" }))
-	for _, values := range []map[string]string{{"A": "1", "B": "2"}, {"A": "1B=2"}, {"A": "2", "B": "1"}, {"A": ""}, {"B": ""}} {
-		for _, name := range []string{names.of(values), recreated.of(values)} {
+	for _, data := range []map[string]string{{"A": "1", "B": "2"}, {"A": "1B=2"}, {"A": "2", "B": "1"}, {"A": ""}, {"B": ""}} {
+		for _, name := range []string{names.of(values{data: data}), recreated.of(values{data: data})} {
 			if seen[name] || !names.owns(name) {
-				t.Errorf("%v gives %s, which is a repeat or is not recognized", values, name)
+				t.Errorf("%v gives %s, which is a repeat or is not recognized", data, name)
 			}
 			seen[name] = true
 		}

@@ -15,8 +15,8 @@ import (
 
 	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
 	"github.com/duckwatch/duckwatch/pkg/client/clientset/versioned"
-	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/podspecable"
 	bindingreconciler "github.com/duckwatch/duckwatch/pkg/client/injection/reconciler/duckwatch/v1alpha1/envbinding"
+	listers "github.com/duckwatch/duckwatch/pkg/client/listers/duckwatch/v1alpha1"
 	"github.com/duckwatch/duckwatch/pkg/duck"
 	"github.com/duckwatch/duckwatch/pkg/reconciler/children"
 )
@@ -24,11 +24,15 @@ import (
 // binder reconciles EnvBindings. Knative names the leases after this type, so
 // replicas on both sides of a rename would lead at once.
 type binder struct {
-	client     versioned.Interface
-	kube       kubernetes.Interface
-	dynamic    dynamic.Interface
-	workloads  podspecable.Reader
-	configMaps *children.Controller[corev1.ConfigMap]
+	settings Settings
+	client   versioned.Interface
+	kube     kubernetes.Interface
+	// dynamic acts as the controller, and impersonating as the account of a request's context.
+	dynamic, impersonating dynamic.Interface
+	factory                *duck.InformerFactory
+	bindings               listers.EnvBindingLister
+	configMaps             *children.Controller[corev1.ConfigMap]
+	brakes                 brakes
 }
 
 var (
@@ -45,13 +49,18 @@ type pass struct {
 	confirmed       bool
 	names           naming
 	selection       selection
+	// account is the one that sources are read and subjects patched as, or empty for the controller's.
+	account string
 
 	// owned is the binding's ConfigMaps as cached.
 	owned []*corev1.ConfigMap
-	// kept names those that this pass has found in use, or put to use.
-	kept sets.Set[string]
+	// kept holds those that this pass has found in use, or put to use, by name.
+	kept map[string]*corev1.ConfigMap
 	// retry is set by a failure whose end no watch would report.
 	retry bool
+	// rolled names the workloads that this pass has bound, and changed the variables that are new to them.
+	rolled  []string
+	changed sets.Set[string]
 }
 
 func (b *binder) begin(binding *v1alpha1.EnvBinding) *pass {
@@ -61,7 +70,9 @@ func (b *binder) begin(binding *v1alpha1.EnvBinding) *pass {
 		stored:    binding.DeepCopy(),
 		names:     namingOf(binding),
 		selection: selectionOf(binding),
-		kept:      sets.New[string](),
+		account:   binding.Spec.ServiceAccountName,
+		kept:      map[string]*corev1.ConfigMap{},
+		changed:   sets.New[string](),
 	}
 }
 
@@ -69,10 +80,13 @@ func (b *binder) begin(binding *v1alpha1.EnvBinding) *pass {
 // values.
 func (b *binder) ReconcileKind(ctx context.Context, binding *v1alpha1.EnvBinding) pkgreconciler.Event {
 	p := b.begin(binding)
+	if b.settings.RequireServiceAccount && p.account == "" {
+		return p.report(ctx, []error{errNoAccount}, []error{errNoAccount})
+	}
 
 	// All reads come first, so that their watches start together.
-	values, unresolved := readValues(ctx, binding)
-	found := p.readSubjects(ctx)
+	values, unresolved := p.readValues(p.asAccount(ctx))
+	found := p.readSubjects(p.asAccount(ctx))
 	var unlisted error
 	p.owned, unlisted = b.configMaps.List(binding)
 
@@ -95,11 +109,12 @@ func (b *binder) ReconcileKind(ctx context.Context, binding *v1alpha1.EnvBinding
 		return err
 	}
 	unbound := p.bindSubjects(ctx, found, values)
+	p.announceRoll(ctx)
 	unbound = append(unbound, p.unbindFormer(ctx, found)...)
 	if err := p.report(ctx, unresolved, unbound); err != nil {
 		return err
 	}
-	if err := p.retireConfigMaps(ctx); err != nil {
+	if err := p.retireConfigMaps(ctx, found.selected); err != nil {
 		return err
 	}
 	if p.retry {

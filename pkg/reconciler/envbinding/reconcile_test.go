@@ -61,6 +61,8 @@ func schedules(configMap, deleteAt string) clienttesting.PatchActionImpl {
 		`"{\"v\":1,\"uid\":\"\",\"requestedAt\":\"2000-01-01T00:00:00Z\",\"deleteAt\":\"2000-01-01T` + deleteAt + `Z\"}"}}}`)}
 }
 
+var rolled = []string{"Normal Rolled Rolled Deployment web: new values of DB_URL"}
+
 func failing(verb, resource string, err error) []clienttesting.ReactionFunc {
 	return []clienttesting.ReactionFunc{func(action clienttesting.Action) (bool, runtime.Object, error) {
 		return action.Matches(verb, resource), nil, err
@@ -95,6 +97,7 @@ func TestReconcile(t *testing.T) {
 		Objects:           objects{binding(), database("one"), deployment("web")},
 		WantCreates:       objects{configMap("one")},
 		WantPatches:       patches(binds("web", one)),
+		WantEvents:        rolled,
 		WantStatusUpdates: statuses(binding(recorded("web")), binding(converged(one))),
 	}, {
 		Name:              "a subject that cannot be recorded is not patched",
@@ -121,6 +124,7 @@ func TestReconcile(t *testing.T) {
 		Objects:           objects{binding(converged(one)), database("two"), deployment("web", one), configMap("one")},
 		WantCreates:       objects{configMap("two")},
 		WantPatches:       patches(moves("web", two), schedules(one, "00:10:00")),
+		WantEvents:        rolled,
 		WantStatusUpdates: statuses(binding(converged(two))),
 	}, {
 		Name:              "no clock starts before the status is stored",
@@ -128,6 +132,7 @@ func TestReconcile(t *testing.T) {
 		WithReactors:      failing("update", "envbindings", conflict),
 		WantCreates:       objects{configMap("two")},
 		WantPatches:       patches(moves("web", two)),
+		WantEvents:        rolled,
 		WantStatusUpdates: statuses(binding(converged(two))),
 		WantErr:           true,
 	}, {
@@ -136,7 +141,7 @@ func TestReconcile(t *testing.T) {
 		WithReactors:      failing("patch", "deployments", errors.New("denied")),
 		WantCreates:       objects{configMap("two")},
 		WantPatches:       patches(moves("web", two)),
-		WantStatusUpdates: statuses(binding(converged(two), says("False", "BindFailed", "SubjectBound"))),
+		WantStatusUpdates: statuses(binding(converged(two), noneBound, says("False", "BindFailed", "SubjectBound"))),
 		WantErr:           true,
 	}, {
 		Name:              "no clock starts while a subject cannot be read",
@@ -150,22 +155,23 @@ func TestReconcile(t *testing.T) {
 		Objects:           objects{binding(converged(one)), database("two"), deployment("web"), configMap("one")},
 		OtherTestData:     given(func(c *duckfake.Cluster) { c.Break(databaseKind) }),
 		WantPatches:       patches(binds("web", one)),
+		WantEvents:        rolled,
 		WantStatusUpdates: statuses(binding(converged(one), says("False", "Unavailable", "SourcesResolved"))),
 	}, {
 		Name:              "a failed source does not take a subject back to what a stale status names",
 		Objects:           objects{binding(converged(one)), deployment("web", two), configMap("one"), configMap("two")},
-		WantStatusUpdates: statuses(binding(converged(one), says("False", "UnknownKind", "SourcesResolved"))),
+		WantStatusUpdates: statuses(binding(converged(one), noneBound, says("False", "UnknownKind", "SourcesResolved"))),
 	}, {
 		Name: "a failed source cancels a deletion of the last good values, with no subject to use them",
 		Objects: objects{
-			binding(selecting, converged(one), recorded(), says("False", "UnknownKind", "SourcesResolved")), scheduled,
+			binding(selecting, converged(one), noneBound, recorded(), says("False", "UnknownKind", "SourcesResolved")), scheduled,
 		},
 		WantPatches:       patches(clienttesting.PatchActionImpl{Name: one, Patch: []byte(`{"metadata":{"annotations":{"duckwatch.dev/envbinding":null}}}`)}),
-		WantStatusUpdates: statuses(binding(selecting, converged(one), recorded(), says("False", "UnknownKind", "SourcesResolved"))),
+		WantStatusUpdates: statuses(binding(selecting, converged(one), noneBound, recorded(), says("False", "UnknownKind", "SourcesResolved"))),
 	}, {
 		Name:              "a source that never resolved binds nothing",
 		Objects:           objects{binding(recorded("web")), deployment("web")},
-		WantStatusUpdates: statuses(binding(converged(""), says("False", "UnknownKind", "SourcesResolved"), noValues)),
+		WantStatusUpdates: statuses(binding(converged(""), noneBound, says("False", "UnknownKind", "SourcesResolved"), noValues)),
 	}, {
 		Name:              "a foreign ConfigMap is not adopted",
 		Objects:           objects{binding(converged(one)), database("two"), deployment("web", one), configMap("one"), foreign},
@@ -182,6 +188,7 @@ func TestReconcile(t *testing.T) {
 		Name:              "a former subject is unbound and then forgotten",
 		Objects:           objects{binding(converged(one), recorded("old")), database("one"), deployment("old", one), deployment("web"), configMap("one")},
 		WantPatches:       patches(binds("web", one), unbinds("old")),
+		WantEvents:        rolled,
 		WantStatusUpdates: statuses(binding(converged(one), recorded("old", "web")), binding(converged(one))),
 	}, {
 		Name:              "a former subject that cannot be unbound is not forgotten",
@@ -206,7 +213,7 @@ func TestFinalize(t *testing.T) {
 	collected := configMap("one")
 	collected.DeletionTimestamp = new(metav1.Unix(1e9, 0))
 
-	probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: namingOf(binding()).of(nil)}}
+	probe := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: namingOf(binding()).of(values{})}}
 	overQuota := apierrors.NewForbidden(corev1.Resource("configmaps"), probe.Name, errors.New("exceeded quota"))
 	terminating := apierrors.NewForbidden(corev1.Resource("configmaps"), probe.Name, errors.New("being terminated"))
 	terminating.ErrStatus.Details.Causes = []metav1.StatusCause{{Type: corev1.NamespaceTerminatingCause}}

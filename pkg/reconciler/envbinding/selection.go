@@ -1,11 +1,13 @@
 package envbinding
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -37,8 +39,8 @@ func selectionOf(binding *v1alpha1.EnvBinding) selection {
 	return selection{kind: schema.FromAPIVersionAndKind(subject.APIVersion, subject.Kind), name: subject.Name, selector: selector}
 }
 
-func (s selection) includes(kind schema.GroupKind, w *workload) bool {
-	return kind == s.kind.GroupKind() && (s.name == "" || s.name == w.Name) && s.selector.Matches(labels.Set(w.Labels))
+func (s selection) includes(w *workload) bool {
+	return w.GroupVersionKind().GroupKind() == s.kind.GroupKind() && (s.name == "" || s.name == w.Metadata.Name) && s.selector.Matches(labels.Set(w.Metadata.Labels))
 }
 
 // subjects is what the caches say about the spec's subject.
@@ -60,20 +62,20 @@ func (p *pass) readSubjects(ctx context.Context) subjects {
 		APIVersion: subject.APIVersion, Kind: subject.Kind, Namespace: subject.Namespace,
 		Name: subject.Name, Selector: subject.Selector,
 	}
+	if isSecret(subject.APIVersion, subject.Kind) {
+		return subjects{err: errReadsSecret}
+	}
 	if subject.Selector == nil {
-		full, err := p.workloads.Get(ctx, ref)
+		w, err := tracker.Get[workload](ctx, ref)
 		if err != nil {
 			return subjects{err: err}
 		}
-		return subjects{selected: []*workload{workloadOf(full)}}
+		return subjects{selected: []*workload{w}}
 	}
 
 	// Those that fit are bound even while others do not.
-	matches, err := p.workloads.List(ctx, ref)
-	found := subjects{err: err}
-	for _, full := range matches {
-		found.selected = append(found.selected, workloadOf(full))
-	}
+	matches, err := tracker.List[workload](ctx, ref)
+	found := subjects{selected: matches, err: err}
 	if err != nil && !errors.Is(err, duck.ErrMisfit) {
 		return found
 	}
@@ -81,40 +83,45 @@ func (p *pass) readSubjects(ctx context.Context) subjects {
 	// Only the whole kind shows who left the selector while we were not running.
 	ref.Selector = &metav1.LabelSelector{}
 	all, err := tracker.List[workload](ctx, ref)
-	if err != nil && !errors.Is(err, duck.ErrMisfit) { // a misfit has no envFrom
+	if err != nil && !errors.Is(err, duck.ErrMisfit) { // a misfit was never bound
 		return subjects{err: err}
 	}
 	for _, w := range all {
-		if !p.selection.includes(p.selection.kind.GroupKind(), w) && len(w.configMaps(p.names)) > 0 {
+		if !p.selection.includes(w) && len(w.configMaps(p.names)) > 0 {
 			found.departed = append(found.departed, w)
 		}
 	}
 	return found
 }
 
-// readLive returns the workloads that an entry of status.subjectKinds covers,
-// and the version that they were read in.
-func readLive(ctx context.Context, entry v1alpha1.SubjectKind) (schema.GroupVersionKind, []*workload, error) {
-	kind := schema.FromAPIVersionAndKind(entry.APIVersion, entry.Kind)
-	workloads, err := readVersion(ctx, kind, entry.Name)
+// readLive returns the workloads that an entry of status.subjectKinds covers.
+func (p *pass) readLive(ctx context.Context, entry v1alpha1.SubjectKind) ([]*workload, error) {
+	ref := tracker.Reference{APIVersion: entry.APIVersion, Kind: entry.Kind, Namespace: p.binding.Namespace, Name: entry.Name}
+	if isSecret(entry.APIVersion, entry.Kind) { // anybody may have written a ConfigMap's trail
+		return nil, nil
+	}
+	workloads, err := readVersion(p.asAccount(ctx), ref)
 	if errors.Is(err, duck.ErrUnknownKind) {
-		if kind, err = preferredVersion(ctx, kind.GroupKind()); err == nil {
-			workloads, err = readVersion(ctx, kind, entry.Name)
+		var preferred *meta.RESTMapping
+		if preferred, err = p.factory.RESTMapping(ctx, ref.GroupVersionKind().GroupKind().WithVersion("")); err == nil {
+			ref.APIVersion = preferred.GroupVersionKind.GroupVersion().String()
+			workloads, err = readVersion(p.asAccount(ctx), ref)
 		}
+	}
+	if errors.Is(err, duck.ErrUnknownKind) {
+		err = p.checkDeleted(ctx, resourceOf(entry))
 	}
 	switch {
 	case err == nil, errors.Is(err, duck.ErrMisfit):
-		return kind, workloads, nil
-	case apierrors.IsNotFound(err), errors.Is(err, duck.ErrUnknownKind),
-		errors.Is(err, duck.ErrRefused), errors.Is(err, tracker.ErrInvalidReference):
-		return kind, nil, nil // nothing that we could have bound is there
+		return workloads, nil
+	case apierrors.IsNotFound(err), errors.Is(err, tracker.ErrInvalidReference):
+		return nil, nil // nothing that we could have bound is there
 	}
-	return kind, nil, fmt.Errorf("cannot look for bound workloads: %w", err)
+	return nil, fmt.Errorf("cannot look for bound workloads: %w", err)
 }
 
-func readVersion(ctx context.Context, kind schema.GroupVersionKind, name string) ([]*workload, error) {
-	ref := referenceTo(kind, name)
-	if name == "" {
+func readVersion(ctx context.Context, ref tracker.Reference) ([]*workload, error) {
+	if ref.Name == "" {
 		ref.Selector = &metav1.LabelSelector{}
 		return tracker.ListLive[workload](ctx, ref)
 	}
@@ -125,14 +132,26 @@ func readVersion(ctx context.Context, kind schema.GroupVersionKind, name string)
 	return []*workload{w}, nil
 }
 
-func preferredVersion(ctx context.Context, kind schema.GroupKind) (schema.GroupVersionKind, error) {
-	mapping, err := restMapping(ctx, kind.WithVersion(""))
-	if err != nil {
-		return schema.GroupVersionKind{}, err
-	}
-	return mapping.GroupVersionKind, nil
+func resourceOf(entry v1alpha1.SubjectKind) schema.GroupResource {
+	guessed, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(entry.APIVersion, entry.Kind))
+	return schema.GroupResource{Group: guessed.Group, Resource: cmp.Or(entry.Resource, guessed.Resource)}
 }
 
-func referenceTo(kind schema.GroupVersionKind, name string) tracker.Reference {
-	return tracker.Reference{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind, Name: name}
+var (
+	definitions = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
+	// errCannotTell is for a controller that was installed without the right to get CRDs.
+	errCannotTell = errors.New("its kind is not served, and the controller may not get its CustomResourceDefinition to see whether that was deleted")
+)
+
+// checkDeleted fails if a kind that discovery lacks may still have objects.
+func (p *pass) checkDeleted(ctx context.Context, resource schema.GroupResource) error {
+	switch _, err := p.dynamic.Resource(definitions).Get(ctx, resource.String(), metav1.GetOptions{}); {
+	case apierrors.IsNotFound(err):
+		return nil
+	case apierrors.IsForbidden(err):
+		return fmt.Errorf("%s: %w", resource, errCannotTell)
+	case err != nil:
+		return err
+	}
+	return fmt.Errorf("%w: the CustomResourceDefinition %s serves no version, but its objects still exist; serve one, or delete it", duck.ErrUnknownKind, resource)
 }

@@ -21,12 +21,20 @@ import (
 // A writeError is the failure of a write, as opposed to that of a read.
 type writeError struct{ error }
 
+func (e writeError) Unwrap() error { return e.error }
+
 func reasonOf(err error) string {
 	if _, ok := errors.AsType[writeError](err); ok {
 		return "BindFailed"
 	}
-	if errors.Is(err, duck.ErrMisfit) { // also those that this package finds
-		return "Misfit"
+	if braked, ok := errors.AsType[brakeError](err); ok {
+		return braked.reason
+	}
+	// This package finds some of these itself.
+	for class, reason := range map[error]string{duck.ErrMisfit: "Misfit", duck.ErrRefused: "Refused", duck.ErrUnknownKind: "UnknownKind", tracker.ErrFieldMissing: "FieldMissing"} {
+		if errors.Is(err, class) {
+			return reason
+		}
 	}
 	return tracker.Reason(err)
 }

@@ -1,118 +1,150 @@
 package envbinding
 
 import (
-	"fmt"
+	"encoding/json"
 	"slices"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	duckv1 "knative.dev/pkg/apis/duck/v1"
 )
 
-// A workload is the part of a PodSpecable that binding touches. Unbinding reads
-// this shape, so that it works whatever has become of the rest of the template.
+// A workload is the part of a subject that binding needs. Unbinding reads this shape too,
+// so that it works whatever has become of the rest of the template.
 type workload struct {
-	metav1.ObjectMeta `json:"metadata"`
+	metav1.TypeMeta
 
+	Metadata struct {
+		Name            string            `json:"name"`
+		Labels          map[string]string `json:"labels"`
+		Generation      int64             `json:"generation"`
+		ResourceVersion string            `json:"resourceVersion"`
+	} `json:"metadata"`
 	Spec struct {
-		Template struct {
+		Template    podTemplate `json:"template"`
+		JobTemplate struct {
 			Spec struct {
-				InitContainers []container `json:"initContainers"`
-				Containers     []container `json:"containers"`
+				Template podTemplate `json:"template"`
 			} `json:"spec"`
-		} `json:"template"`
+		} `json:"jobTemplate"`
+	} `json:"spec"`
+	Status struct {
+		ObservedGeneration     count `json:"observedGeneration"`
+		Replicas               count `json:"replicas"`
+		UpdatedReplicas        count `json:"updatedReplicas"`
+		CurrentNumberScheduled count `json:"currentNumberScheduled"`
+		UpdatedNumberScheduled count `json:"updatedNumberScheduled"`
+	} `json:"status"`
+}
+
+type podMetadata struct {
+	Annotations map[string]string `json:"annotations"`
+}
+
+type podTemplate struct {
+	Metadata *podMetadata `json:"metadata"`
+	Spec     struct {
+		InitContainers []container `json:"initContainers"`
+		Containers     []container `json:"containers"`
 	} `json:"spec"`
 }
 
 type container struct {
+	Name    string                 `json:"name"`
 	EnvFrom []corev1.EnvFromSource `json:"envFrom"`
+	Env     []envEntry             `json:"env"`
 }
 
-func workloadOf(full *duckv1.WithPod) *workload {
-	w := &workload{ObjectMeta: full.ObjectMeta}
-	pod := &w.Spec.Template.Spec
-	for _, c := range full.Spec.Template.Spec.InitContainers {
-		pod.InitContainers = append(pod.InitContainers, container{c.EnvFrom})
+// An envEntry leaves out literal values, which are never the controller's.
+type envEntry struct {
+	Name      string              `json:"name"`
+	ValueFrom corev1.EnvVarSource `json:"valueFrom"`
+}
+
+// A count is a number of a status. Kinds disagree on its type, and one that is not a number
+// counts as not reported.
+type count struct {
+	n        int64
+	reported bool
+}
+
+func (c *count) UnmarshalJSON(text []byte) error {
+	n, err := strconv.ParseInt(strings.Trim(string(text), `"`), 10, 64)
+	*c = count{n, err == nil}
+	return nil
+}
+
+// template returns the pod template, and the JSON pointer to it.
+func (w *workload) template() (*podTemplate, string) {
+	if inJob := &w.Spec.JobTemplate.Spec.Template; len(inJob.Spec.Containers) > 0 && len(w.Spec.Template.Spec.Containers) == 0 {
+		return inJob, "/spec/jobTemplate/spec/template"
 	}
-	for _, c := range full.Spec.Template.Spec.Containers {
-		pod.Containers = append(pod.Containers, container{c.EnvFrom})
+	return &w.Spec.Template, "/spec/template"
+}
+
+func (w *workload) containers() []container {
+	template, _ := w.template()
+	return slices.Concat(template.Spec.Containers, template.Spec.InitContainers)
+}
+
+// mayHaveOldPods reports whether the status shows pods of an earlier template, or has pods
+// and is about an earlier one.
+func (w *workload) mayHaveOldPods() bool {
+	status := w.Status
+	all, updated := status.Replicas, status.UpdatedReplicas
+	if status.CurrentNumberScheduled.reported {
+		all, updated = status.CurrentNumberScheduled, status.UpdatedNumberScheduled
 	}
-	return w
+	// Kubernetes' own kinds leave out a zero. Another may not count updated pods at all.
+	counts := updated.reported || w.GroupVersionKind().Group == "apps"
+	return counts && all.n > updated.n || all.n > 0 && status.ObservedGeneration.reported && status.ObservedGeneration.n < w.Metadata.Generation
+}
+
+// secretsRecord is the annotation that tells the binding's secretKeyRefs from the user's. It
+// names the ConfigMap, whose name changes with a Secret's version, so that a rotation rolls.
+type secretsRecord struct {
+	ConfigMap string `json:"configMap"`
+	// Containers holds "secret/key" by container and variable.
+	Containers map[string]map[string]string `json:"containers"`
+}
+
+func (w *workload) secretsRecord(names naming) (record secretsRecord, text string) {
+	if template, _ := w.template(); template.Metadata != nil {
+		text = template.Metadata.Annotations[names.secretsKey()]
+		_ = json.Unmarshal([]byte(text), &record) // one that is absent or garbled lists nothing
+	}
+	return record, text
 }
 
 // configMaps returns the binding's ConfigMaps that w uses, without repeats.
-func (w *workload) configMaps(names naming) []string {
-	var used []string
-	pod := w.Spec.Template.Spec
-	for _, c := range slices.Concat(pod.Containers, pod.InitContainers) {
-		for _, i := range c.entries(names) {
-			if name := c.EnvFrom[i].ConfigMapRef.Name; !slices.Contains(used, name) {
-				used = append(used, name)
+func (w *workload) configMaps(names naming) (used []string) {
+	note := func(name string) {
+		if names.owns(name) && !slices.Contains(used, name) {
+			used = append(used, name)
+		}
+	}
+	for _, c := range w.containers() {
+		for _, i := range c.envFromEntries(names) {
+			note(c.EnvFrom[i].ConfigMapRef.Name)
+		}
+		for _, entry := range c.Env {
+			if ref := entry.ValueFrom.ConfigMapKeyRef; ref != nil {
+				note(ref.Name)
 			}
 		}
 	}
+	record, _ := w.secretsRecord(names)
+	note(record.ConfigMap)
 	return used
 }
 
-// entries returns the indexes of the binding's entries in envFrom.
-func (c container) entries(names naming) []int {
-	var indexes []int
+// envFromEntries returns the indexes of the binding's entries in envFrom.
+func (c container) envFromEntries(names naming) (indexes []int) {
 	for i, source := range c.EnvFrom {
 		if source.ConfigMapRef != nil && names.owns(source.ConfigMapRef.Name) {
 			indexes = append(indexes, i)
 		}
 	}
 	return indexes
-}
-
-// An operation is one step of a JSON patch. That is the only kind of patch that
-// edits one item of a list in built-in and custom kinds alike.
-type operation struct {
-	Op    string `json:"op"`
-	Path  string `json:"path"`
-	Value any    `json:"value,omitempty"`
-}
-
-// pointAt returns the operations that leave each container with one entry of the
-// binding's, for configMap, or with none if that is empty.
-func (w *workload) pointAt(names naming, configMap string) []operation {
-	var operations []operation
-	edit := func(field string, containers []container) {
-		for i, c := range containers {
-			path := fmt.Sprintf("/spec/template/spec/%s/%d/envFrom", field, i)
-			operations = append(operations, c.pointAt(path, names, configMap)...)
-		}
-	}
-	edit("initContainers", w.Spec.Template.Spec.InitContainers)
-	edit("containers", w.Spec.Template.Spec.Containers)
-	return operations
-}
-
-func (c container) pointAt(path string, names naming, configMap string) []operation {
-	surplus := c.entries(names)
-	entry := corev1.EnvFromSource{ConfigMapRef: &corev1.ConfigMapEnvSource{
-		LocalObjectReference: corev1.LocalObjectReference{Name: configMap},
-	}}
-
-	var operations []operation
-	switch {
-	case configMap == "":
-		if len(surplus) > 0 && len(surplus) == len(c.EnvFrom) {
-			return []operation{{Op: "remove", Path: path}} // a custom kind would keep an empty list
-		}
-	case len(c.EnvFrom) == 0:
-		return []operation{{"add", path, []corev1.EnvFromSource{entry}}}
-	case len(surplus) == 0:
-		return []operation{{"add", path + "/-", entry}}
-	default:
-		// The entry keeps its place, which decides who wins a clash of names.
-		if first := surplus[0]; c.EnvFrom[first].ConfigMapRef.Name != configMap {
-			operations = append(operations, operation{"replace", fmt.Sprintf("%s/%d/configMapRef/name", path, first), configMap})
-		}
-		surplus = surplus[1:]
-	}
-	for _, i := range slices.Backward(surplus) {
-		operations = append(operations, operation{Op: "remove", Path: fmt.Sprintf("%s/%d", path, i)})
-	}
-	return operations
 }

@@ -2,11 +2,18 @@ package envbinding
 
 import (
 	"encoding/json"
+	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
 )
 
 func TestPatchLeavesOneEntryInPlaceAndAllOthersAlone(t *testing.T) {
@@ -19,8 +26,8 @@ func TestPatchLeavesOneEntryInPlaceAndAllOthersAlone(t *testing.T) {
 	}
 	build := func(list []string) *workload {
 		w := &workload{}
-		w.Spec.Template.Spec.InitContainers = []container{{envFrom(list...)}}
-		w.Spec.Template.Spec.Containers = []container{{envFrom(list...)}, {envFrom(list...)}}
+		w.Spec.Template.Spec.InitContainers = []container{{EnvFrom: envFrom(list...)}}
+		w.Spec.Template.Spec.Containers = []container{{EnvFrom: envFrom(list...)}, {EnvFrom: envFrom(list...)}}
 		return w
 	}
 
@@ -33,11 +40,11 @@ func TestPatchLeavesOneEntryInPlaceAndAllOthersAlone(t *testing.T) {
 				want = append(want, target)
 			}
 
-			operations := build(list).pointAt(names, target)
+			operations := entries{configMap: target, envFrom: target != ""}.operations(build(list), names)
 			if (len(operations) == 0) != slices.Equal(list, want) {
 				t.Errorf("%q to %q takes %v", list, target, operations)
 			}
-			if diff := cmp.Diff(build(want), apply(t, build(list), operations)); diff != "" {
+			if diff := cmp.Diff(build(want).Spec, apply(t, build(list), operations).Spec); diff != "" {
 				t.Errorf("%q to %q (-want +got):\n%s", list, target, diff)
 			}
 		}
@@ -57,4 +64,84 @@ func apply(t *testing.T, w *workload, operations []operation) *workload {
 	var patched workload
 	check(t, json.Unmarshal(text, &patched))
 	return &patched
+}
+
+// Each history starts from the user's own variables, and goes through random modes, values
+// and containers. One patch must do for each, and the last must leave no trace.
+func TestAnyEntriesTakeOnePatchAndLeaveTheUsersAlone(t *testing.T) {
+	names := namingOf(binding())
+	theirSecret := corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{Key: "theirs"}}
+	for seed := range uint64(200) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		some := func(from ...string) []string {
+			return slices.DeleteFunc(from, func(string) bool { return random.IntN(2) == 0 })
+		}
+		original := &workload{}
+		original.Spec.Template.Metadata = &podMetadata{}
+		for _, name := range []string{"app", "side"} {
+			c := container{Name: name, EnvFrom: envFrom(some("theirs")...)}
+			for _, variable := range some("A", "S", "OTHER") {
+				c.Env = append(c.Env, envEntry{variable, theirSecret})
+			}
+			original.Spec.Template.Spec.Containers = append(original.Spec.Template.Spec.Containers, c)
+		}
+
+		w := original
+		for range 5 {
+			spec := v1alpha1.EnvBindingSpec{Containers: some("app", "side"), Inject: []v1alpha1.Injection{"", "Env"}[random.IntN(2)]}
+			next := values{data: map[string]string{}}
+			for _, name := range some("A", "B") {
+				next.data[name] = "1"
+			}
+			for _, name := range some("S", "T") {
+				next.secrets = append(next.secrets, v1alpha1.SecretKey{Variable: name, Secret: fmt.Sprint(random.IntN(2)), Key: "k"})
+			}
+			wanted := entriesOf(spec, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.of(next)}, Data: next.data}, next.secrets)
+			w = apply(t, w, wanted.operations(w, names))
+			if left := wanted.operations(w, names); len(left) > 0 {
+				t.Fatalf("seed %d: after one patch, %v are left", seed, left)
+			}
+			for i, c := range w.containers() {
+				theirs := original.containers()[i].Env
+				want := len(theirs)
+				for _, entry := range wanted.env {
+					if (len(spec.Containers) == 0 || slices.Contains(spec.Containers, c.Name)) && !slices.ContainsFunc(theirs, func(e envEntry) bool { return e.Name == entry.Name }) {
+						want++
+					}
+				}
+				if len(c.Env) != want || !cmp.Equal(c.Env[want-len(theirs):], theirs, cmpopts.EquateEmpty()) {
+					t.Fatalf("seed %d: %+v beside %+v gave %+v", seed, wanted, theirs, c.Env)
+				}
+			}
+		}
+		if diff := cmp.Diff(original.Spec, apply(t, w, entries{}.operations(w, names)).Spec); diff != "" {
+			t.Fatalf("seed %d: after unbinding (-original +now):\n%s", seed, diff)
+		}
+	}
+}
+
+func TestOnlyAStatusThatShowsOldPodsIsWaitedFor(t *testing.T) {
+	for _, c := range []struct {
+		apiVersion, status string
+		old                bool
+	}{
+		{"apps/v1", `{}`, false},
+		{"apps/v1", `{"observedGeneration": 2, "replicas": 3, "updatedReplicas": 3}`, false},
+		{"apps/v1", `{"observedGeneration": 2, "replicas": 3, "updatedReplicas": 1}`, true},
+		{"apps/v1", `{"observedGeneration": 2, "replicas": 3}`, true},
+		{"apps/v1", `{"observedGeneration": 1, "replicas": 3, "updatedReplicas": 3}`, true},
+		{"apps/v1", `{"observedGeneration": 1}`, false},
+		{"apps/v1", `{"currentNumberScheduled": 3, "updatedNumberScheduled": 2}`, true},
+		{"apps/v1", `{"currentNumberScheduled": 3, "updatedNumberScheduled": 3}`, false},
+		{"example.com/v1", `{"replicas": 3}`, false},
+		{"example.com/v1", `{"observedGeneration": "5d8f7c", "replicas": 3, "updatedReplicas": 3}`, false},
+		{"example.com/v1", `{"observedGeneration": "2", "replicas": 3, "updatedReplicas": 2}`, true},
+		{"example.com/v1", `{"replicas": {"ready": 1}}`, false},
+	} {
+		var w workload
+		check(t, json.Unmarshal(fmt.Appendf(nil, `{"apiVersion": %q, "metadata": {"generation": 2}, "status": %s}`, c.apiVersion, c.status), &w))
+		if w.mayHaveOldPods() != c.old {
+			t.Errorf("%+v is wrong", c)
+		}
+	}
 }

@@ -205,7 +205,8 @@ func TestAReadAsksOnlyForWhatItNamesAndOnlyOnce(t *testing.T) {
 	}
 	putSecret(t, namespace, "wanted", "2", nil)
 	becomes(t, "the value", "2", value)
-	if requests := through.Requests(proxy.Resource("secrets")); len(requests) != 1 || requests[0].Name != "wanted" {
+	if requests := through.Requests(proxy.Resource("secrets")); len(through.Requests(proxy.Watch)) != 1 || len(requests) > 3 ||
+		slices.ContainsFunc(requests, func(r proxy.Request) bool { return r.Name != "wanted" }) {
 		t.Errorf("requests: %v", requests)
 	}
 
@@ -240,7 +241,8 @@ func TestOptionsThatBypassOrForbidTheCacheKeepTheirMeaning(t *testing.T) {
 				must(t, err)
 			}
 		}
-		for _, r := range through.Requests(proxy.Resource("secrets")) {
+		// Where the server does not stream, a LIST comes before the watch.
+		for _, r := range through.Requests(proxy.Resource("secrets"), func(r proxy.Request) bool { return r.Verb == "get" || proxy.Streaming(r) }) {
 			got = append(got, r.Verb+" "+r.Name)
 		}
 		if got := strings.Join(got, ","); got != c.want {

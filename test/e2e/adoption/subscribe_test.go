@@ -193,7 +193,7 @@ func TestAttachStartsNoInformerOfWholeObjectsThatForDoesNot(t *testing.T) {
 				return len(explanation.References) == 1 && explanation.References[0].State == "NotFound"
 			})
 			var got []string
-			for _, r := range through.Requests(proxy.Resource("secrets")) {
+			for _, r := range through.Requests(proxy.Resource("secrets"), proxy.Streaming) {
 				got = append(got, map[bool]string{true: "metadata", false: "whole"}[strings.Contains(r.Accept, "PartialObjectMetadata")])
 			}
 			if got := strings.Join(got, ","); got != c.want {

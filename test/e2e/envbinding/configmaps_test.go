@@ -3,13 +3,14 @@ package envbinding_test
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
 	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
@@ -107,13 +108,73 @@ func foreignConfigMapIsLeftAlone(t *testing.T, s *shop) {
 }
 
 func bindingThatFeedsItselfIsStopped(t *testing.T, s *shop) {
-	// With a large value beside it, the limit on bytes comes after a few rounds.
-	s.setEndpoint(strings.Repeat("x", 900<<10))
+	s.setEndpoint("one")
 	s.deploy("web", "")
 	itself := v1alpha1.Source{APIVersion: "duckwatch.dev/v1alpha1", Kind: "EnvBinding", Name: "web"}
 	s.bind("web", named("web"), dbURL, v1alpha1.EnvVar{Name: "VERSION", From: itself, FieldPath: ".metadata.resourceVersion"})
-	s.waitReady("web", "BindFailed", "retainFor")
+	s.waitReady("web", "FeedsItself", "VERSION")
 
 	s.merge(bindingResource, "web", "spec: {retainFor: 0s, env: [{name: DB_URL, from: {apiVersion: apps/v1, kind: Deployment, name: web}, fieldPath: .metadata.name}]}")
 	s.waitConfigMaps(s.waitBound("web", "web"))
+}
+
+func aStalledRolloutKeepsItsConfigMap(t *testing.T, s *shop) {
+	setStatus := func(updated int) {
+		_, err := s.deployments.Patch(s.ctx, "web", types.MergePatchType, fmt.Appendf(nil, `{"status":{"replicas":2,"updatedReplicas":%d}}`, updated), metav1.PatchOptions{}, "status")
+		check(t, err)
+	}
+	first := s.bindTwice("web")
+	s.waitScheduled(first[0], true)
+	setStatus(1) // the status shows the old pods only now
+	s.waitScheduled(first[0], false)
+
+	s.merge(bindingResource, "web", "spec: {retainFor: 0s}")
+	s.setEndpoint("three")
+	third := s.waitBound("web", "three")
+	s.settle("web", "")
+	s.settle("web", "")
+	s.waitConfigMaps(append(first, third)...)
+	setStatus(2)
+	s.waitConfigMaps(third)
+}
+
+func configMapsThatLostTheirOwnerAreAdopted(t *testing.T, s *shop) {
+	s.deploy("web", "")
+	s.setEndpoint("one")
+	s.bindWith("web", "retainFor: 0s")
+	name := s.waitBound("web", "one")
+	s.merge(configMapResource, name, "metadata: {ownerReferences: null}")
+	_, err := s.bindings.Patch(s.ctx, "web", types.MergePatchType, []byte(`{"status":null}`), metav1.PatchOptions{}, "status")
+	check(t, err)
+	entry := "{configMapRef: {name: " + name + "}}"
+	s.merge(deploymentResource, "web", "spec: {template: {spec: {containers: [{name: app, image: app, envFrom: ["+entry+", "+entry+"]}]}}}")
+	s.settle("web", "")
+
+	s.setEndpoint("two")
+	s.waitConfigMaps(s.waitBound("web", "two"))
+	if entries := s.pod(deploymentResource, "web").Containers[0].EnvFrom; len(entries) != 1 {
+		t.Errorf("the entries are %v", entries)
+	}
+}
+
+func deletionWaitsWhileTheSubjectsKindIsNotServed(t *testing.T, s *shop) {
+	apps := env.InstallCRD(t, testenv.CRD{Kind: "App", Plural: "applications"})
+	optInWorkload(t, apps)
+	s.put(apps, "web", template)
+	s.setEndpoint("one")
+	s.bind("web", custom(apps, "web"), dbURL)
+	name := s.waitBound("web", "one")
+	serve := func(served bool) {
+		env.EditCRD(t, apps.Name(), func(crd *apiextensionsv1.CustomResourceDefinition) { crd.Spec.Versions[0].Served = served })
+	}
+
+	serve(false)
+	s.waitReady("web", "UnknownKind")
+	s.delete(bindingResource, "web")
+	s.waitEvent("UnbindFailed", "serves no version")
+	s.waitConfigMaps(name)
+	serve(true)
+	s.waitGone(bindingResource, "web")
+	check(t, s.checkEnv(apps.GVR(), "web", nil))
+	s.waitConfigMaps()
 }

@@ -32,7 +32,7 @@ func readyNamesEachFailure(t *testing.T, s *shop) {
 	installed.Identity.Grant(t, s.namespace, testenv.Rule(schema.GroupResource{Resource: "secrets"}))
 
 	s.deploy("web", "")
-	s.put(databases, "orders", `status: {endpoint: one, nul: "a\0b", address: 7, large: `+strings.Repeat("x", 600<<10)+"}")
+	s.put(databases, "orders", `status: {endpoint: one, nul: "a\0b", address: 7, large: `+strings.Repeat("x", 128<<10)+"}")
 	s.put(databases, "bare", "spec: {}")
 	s.put(apps, "odd", "spec: {template: {spec: {containers: none}}}")
 	s.put(apps, "empty", "spec: {}")
@@ -63,13 +63,13 @@ func readyNamesEachFailure(t *testing.T, s *shop) {
 		{"Misfit", "containers", custom(apps, "odd"), list(dbURL)},
 		{"Misfit", "containers", custom(apps, "empty"), list(dbURL)},
 		{"FieldMissing", ".status.nothing", web, list(dbURL, path(".status.nothing"))},
-		{"FieldMissing", "status.address", web, list(field("V", databases, "bare", ""))},
+		{"FieldMissing", "address not set", web, list(field("V", databases, "bare", ""))},
 		{"InvalidReference", ".status[", web, list(path(".status["))},
 		{"Refused", "Secret", web, list(builtIn("v1", "Secret"))},
 		{"Refused", "Region", web, list(field("V", regions, "eu", ".spec"))},
 		{"Refused", "default", web, list(elsewhere)},
 		{"Refused", "default", foreign, list(dbURL)},
-		{"Misfit", "1 MiB", web, list(path(".status.large"), field("W", databases, "orders", ".status.large"))},
+		{"Misfit", "128 KiB", web, list(path(".status.large"))},
 		{"BindFailed", "envFrom", custom(pruning, "web"), list(dbURL)},
 	}
 	for i, c := range cases {
@@ -196,13 +196,7 @@ func finalizingWaitsForTheRightToUnbind(t *testing.T, s *shop) {
 	revoke()
 	check(t, s.bindings.Delete(s.ctx, "web", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationForeground)}))
 	s.delete(configMapResource, name)
-	testenv.Eventually(t, func() error {
-		events, err := env.Kube.CoreV1().Events(s.namespace).List(s.ctx, metav1.ListOptions{FieldSelector: "reason=UnbindFailed,type=Warning"})
-		if err == nil && (len(events.Items) == 0 || !strings.Contains(events.Items[0].Message, apps.Name())) {
-			err = fmt.Errorf("no event names %s: %v", apps.Name(), events.Items)
-		}
-		return err
-	})
+	s.waitEvent("UnbindFailed", apps.Name())
 	check(t, s.checkEnv(apps.GVR(), "web", vars{"DB_URL": "one"}))
 	s.waitConfigMaps(name)
 

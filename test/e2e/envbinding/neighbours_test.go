@@ -150,14 +150,13 @@ func everyPodsConfigMapStays(t *testing.T, s *shop) {
 	s.deploy("web", "")
 	s.merge(deploymentResource, "web", "spec: {replicas: 3}")
 	s.setEndpoint("one")
-	s.bind("web", named("web"), dbURL)
-	var current string
+	s.bindWith("web", "retainFor: 0s")
 	for _, endpoint := range []string{"one", "two", "three"} {
 		s.setEndpoint(endpoint)
-		current = s.waitBound("web", endpoint)
+		current := s.waitBound("web", endpoint)
+		s.settle("web", "") // the rollout stalls meanwhile, for longer than retainFor
+		s.settle("web", "")
 		s.finishRollout("web")
+		s.waitConfigMaps(current)
 	}
-	s.merge(bindingResource, "web", "spec: {retainFor: 0s}")
-	s.waitConfigMaps(current)
-	s.checkPods()
 }

@@ -85,3 +85,29 @@ func TestWhatChangedDuringDowntimeIsUnbound(t *testing.T) {
 			s.checkEnv(deploymentResource, "restored", vars{"NEW": "one"}))
 	})
 }
+
+func TestTheSubjectOfAVanishedBindingIsUnboundBeforeItsConfigMapGoes(t *testing.T) {
+	s, first := newShop(t), startAlone(t)
+	apps, revoke := workloadKind(t)
+	s.setEndpoint("one")
+	s.put(apps, "web", template)
+	s.deploy("web", "")
+	s.bind("usual", named("web"), dbURL)
+	s.bind("custom", custom(apps, "web"), dbURL)
+	configMaps := vars{"usual": s.waitBound("usual", "one"), "custom": s.waitBound("custom", "one")}
+	first.Kill()
+
+	for name, configMap := range configMaps {
+		s.merge(bindingResource, name, "metadata: {finalizers: null}")
+		s.delete(bindingResource, name)
+		s.delete(configMapResource, configMap) // as the garbage collector would
+	}
+	revoke()
+	startAlone(t)
+	s.waitEvent("CleanupFailed", apps.Name())
+	s.waitConfigMaps(configMaps["custom"])
+	check(t, errors.Join(s.checkEnv(deploymentResource, "web", nil), s.checkEnv(apps.GVR(), "web", vars{"DB_URL": "one"})))
+	optInWorkload(t, apps)
+	s.waitConfigMaps()
+	check(t, s.checkEnv(apps.GVR(), "web", nil))
+}

@@ -56,10 +56,30 @@ func TestSchemaAdmitsOnlyWhatTheControllerCanRead(t *testing.T) {
 		{"spec: {env: [{name: A, " + from + "}]}", ""},
 		{"spec: {env: [{name: A, " + from + "}, {name: A, " + from + "}]}", "Duplicate"},
 		{"spec: {env: [{name: A=B, " + from + "}]}", "env[0].name"},
-		{"spec: {env: [{name: ..a, " + from + "}]}", "env[0].name"},
+		{"spec: {env: [{name: ..a, " + from + "}]}", "ConfigMap's key"},
 		{"spec: {env: [{name: A}]}", "from"},
 		{"spec: {env: [{name: A, from: {apiVersion: v1, kind: Service}}]}", "from.name"},
 		{"spec: {env: [{name: A, fieldPath: status.url, " + from + "}]}", ""},
+		{"spec: {env: [{name: 1st.-_, " + from + "}]}", ""},
+		{"spec: {env: [{name: 'a:b', " + from + "}]}", "needs inject: Env"},
+		{"spec: {inject: Env, env: [{name: 'a:b c', " + from + "}]}", ""},
+		{"spec: {inject: Env, env: [{name: é, " + from + "}]}", "env[0].name"},
+		{"spec: {inject: env}", `"EnvFrom", "Env"`},
+		{"spec: {containers: []}", "containers"},
+		{"spec: {containers: [a, a]}", "Duplicate"},
+		{"spec: {containers: [App]}", "containers[0]"},
+		{"spec: {serviceAccountName: 'other:binder'}", "serviceAccountName"},
+		{"spec: {serviceAccountName: ''}", "serviceAccountName"},
+		{"spec: {env: [{name: A, port: 8080, " + from + "}]}", ""},
+		{"spec: {env: [{name: A, port: 0, " + from + "}]}", "65535"},
+		{"spec: {env: [{name: A, port: 4294967376, " + from + "}]}", "65535"},
+		{"spec: {env: [{name: A, port: http, fieldPath: .kind, " + from + "}]}", "no fieldPath"},
+		{"spec: {env: [{name: A, default: 5432, " + from + "}]}", "must be of type string"},
+		{"spec: {env: [{name: A, default: a, optional: true, " + from + "}]}", "only one"},
+		{"spec: {env: [{name: A, secretKey: .a, fieldPath: .a, " + from + "}]}", ""},
+		{"spec: {env: [{name: A, secretKey: a/b, fieldPath: .a, " + from + "}]}", "secretKey"},
+		{"spec: {env: [{name: A, secretKey: a, " + from + "}]}", "needs either a fieldPath"},
+		{"spec: {env: [{name: A, secretKey: a, fieldPath: .a, default: a, " + from + "}]}", "has no default"},
 		{transition("2026-01-02T03:04:05Z"), ""},
 		{transition("2026-01-02t03:04:05z"), "lastTransitionTime"},
 		{transition("yesterday"), "lastTransitionTime"},
@@ -80,11 +100,11 @@ func TestSchemaAdmitsOnlyWhatTheControllerCanRead(t *testing.T) {
 	}
 }
 
-func TestKubectlShowsReadyReasonConfigMapAndAge(t *testing.T) {
+func TestKubectlShowsReadyReasonBoundConfigMapAndAge(t *testing.T) {
 	s := newShop(t)
 	s.bind("web", named("web"), dbURL)
 	_, err := s.bindings.Patch(s.ctx, "web", types.MergePatchType,
-		[]byte(`{"status":{"configMapName":"web-1","conditions":[{"type":"Ready","status":"False","reason":"NotFound"}]}}`), metav1.PatchOptions{}, "status")
+		[]byte(`{"status":{"configMapName":"web-1","boundSubjects":3,"conditions":[{"type":"Ready","status":"False","reason":"NotFound"}]}}`), metav1.PatchOptions{}, "status")
 	check(t, err)
 
 	body, err := installed.Client.DuckwatchV1alpha1().RESTClient().Get().Namespace(s.namespace).Resource("envbindings").
@@ -97,7 +117,7 @@ func TestKubectlShowsReadyReasonConfigMapAndAge(t *testing.T) {
 		got[column.Name] = table.Rows[0].Cells[i]
 	}
 	got["Age"] = got["Age"] != nil
-	if diff := cmp.Diff(map[string]any{"Name": "web", "Ready": "False", "Reason": "NotFound", "ConfigMap": "web-1", "Age": true}, got); diff != "" {
+	if diff := cmp.Diff(map[string]any{"Name": "web", "Ready": "False", "Reason": "NotFound", "Bound": 3.0, "ConfigMap": "web-1", "Age": true}, got); diff != "" {
 		t.Errorf("the columns (-want +got):\n%s", diff)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -274,4 +275,52 @@ func workloadKind(t *testing.T, versions ...string) (kind testenv.CRD, revoke fu
 func optInWorkload(t *testing.T, kind testenv.CRD) (revoke func()) {
 	t.Helper()
 	return installed.OptIn(t, shipped.PodSpecable, testenv.Rule(kind.Resource(), "get", "list", "watch", "patch"))
+}
+
+// bindWith creates a binding of the Deployment "web" to DB_URL, changed by a merge patch of
+// its spec that is given as YAML.
+func (s *shop) bindWith(name, spec string) {
+	s.t.Helper()
+	binding := newBinding(name, named("web"), dbURL)
+	if strings.Contains(spec, "env:") {
+		binding.Spec.Env = nil
+	}
+	check(s.t, yaml.UnmarshalStrict([]byte("{"+spec+"}"), &binding.Spec))
+	_, err := s.bindings.Create(s.ctx, binding, metav1.CreateOptions{})
+	check(s.t, err)
+}
+
+// settle waits for a pass of a binding that begins after all writes so far, by an edit that
+// changes no subject.
+func (s *shop) settle(name, reason string) {
+	s.t.Helper()
+	s.merge(bindingResource, name, fmt.Sprintf("spec: {retainFor: %v}", s.binding(name).Spec.RetainFor.Duration+time.Nanosecond))
+	s.waitReady(name, reason)
+}
+
+func (s *shop) deployment(name string) *appsv1.Deployment {
+	s.t.Helper()
+	deployment, err := s.deployments.Get(s.ctx, name, metav1.GetOptions{})
+	check(s.t, err)
+	return deployment
+}
+
+// rollouts checks how often the Deployment "web" has changed since it was made.
+func (s *shop) rollouts(want int64) {
+	s.t.Helper()
+	if got := s.deployment("web").Generation - 1; got != want {
+		s.t.Fatalf("there have been %d rollouts, want %d", got, want)
+	}
+}
+
+// waitEvent waits for an event whose message holds a text.
+func (s *shop) waitEvent(reason, text string) {
+	s.t.Helper()
+	testenv.Eventually(s.t, func() error {
+		events, err := env.Kube.CoreV1().Events(s.namespace).List(s.ctx, metav1.ListOptions{FieldSelector: "reason=" + reason})
+		if err == nil && !slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, text) }) {
+			err = fmt.Errorf("no %s event says %q: %v", reason, text, events.Items)
+		}
+		return err
+	})
 }

@@ -65,6 +65,7 @@ func TestWhatTheFirstReleaseStoredIsNotRolledAndKeepsItsDeadlines(t *testing.T) 
 			object.SetResourceVersion("")
 			object.SetManagedFields(nil)
 			unstructured.RemoveNestedField(object.Object, "status", "boundSubjects")
+			unstructured.RemoveNestedField(object.Object, "spec", "template", "metadata", "creationTimestamp") // null before 1.34
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("%s %s has changed (-stored +now):\n%s", want.GetKind(), want.GetName(), diff)

@@ -194,7 +194,7 @@ func TestNoCredentialIsShown(t *testing.T) {
 			config = p.Config(config)
 			config.BearerToken = token
 			config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-				return roundTripper(func(request *http.Request) (*http.Response, error) {
+				return testenv.RoundTripFunc(func(request *http.Request) (*http.Response, error) {
 					request.Header.Set("Authorization", "Bearer "+env.Config().BearerToken)
 					return next.RoundTrip(request)
 				})
@@ -217,10 +217,6 @@ func TestNoCredentialIsShown(t *testing.T) {
 		t.Errorf("the token is in an error, the log or the debug page: %v", everything)
 	}
 }
-
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 type countedConn struct {
 	net.Conn

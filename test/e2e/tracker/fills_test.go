@@ -121,7 +121,7 @@ func TestHundredsOfPathsOnOneObjectShareOneWatch(t *testing.T) {
 }
 
 func TestARoleWithWatchAloneServesManyNamesAndNewShapes(t *testing.T) {
-	t.Parallel()
+	needsStreaming(t)
 	w, id := newWidgets(t), env.Identity(t)
 	id.Grant(t, w.namespace, testenv.Rule(w.Resource(), "watch"))
 	r := newRig(t, id.Config())

@@ -30,6 +30,19 @@ var env *testenv.Env
 
 func TestMain(m *testing.M) { os.Exit(testenv.Main(m, &env)) }
 
+// needsStreaming stands in for t.Parallel in a test of what only a server can do that streams
+// a watch's initial state. On any other, the test runs alone on one that does.
+func needsStreaming(t *testing.T) {
+	t.Helper()
+	shared := env
+	if streaming := env.Streaming(t); streaming == shared {
+		t.Parallel()
+	} else {
+		env = streaming
+		t.Cleanup(func() { env = shared })
+	}
+}
+
 // A rig is a small controller. It runs a pass when an observer is added and
 // when it is woken, and never otherwise, so a lost wake shows as a stale answer.
 type rig struct {

@@ -166,7 +166,7 @@ func TestAMisfitHarmsOnlyItsOwnReaders(t *testing.T) {
 }
 
 func TestTheDeepestObjectThatTheServerStoresHarmsOnlyItsOwnReaders(t *testing.T) {
-	t.Parallel()
+	needsStreaming(t)
 	w, r := newWidgets(t), newRig(t, env.Config())
 	w.set("good", "1")
 	all := r.observe(w.namespace, list(w.selector(""))).sees("good=1")

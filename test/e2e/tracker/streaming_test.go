@@ -22,7 +22,7 @@ import (
 )
 
 func TestEveryShapeSyncsWithOneStreamingRequestAndNoList(t *testing.T) {
-	t.Parallel()
+	needsStreaming(t)
 	w := newWidgets(t)
 	w.paint("a", "1", "red")
 	for _, test := range []struct {
@@ -73,7 +73,7 @@ func expectFallback(r *rig, w widgets, cause string) {
 }
 
 func TestAServerThatCannotStreamGetsAPagedListAndOneLogLine(t *testing.T) {
-	t.Parallel()
+	needsStreaming(t)
 	for cause, fault := range map[string]proxy.Fault{
 		"sendInitialEvents is forbidden": proxy.RefuseStreaming(),
 		"no progress notifications":      proxy.StreamError(http.StatusInternalServerError, "no progress notifications"),

@@ -26,7 +26,7 @@ func shrinkWidget(u *unstructured.Unstructured) (*shrunkWidget, error) {
 }
 
 func TestTransformKeepsTheStreamingSyncThatANaiveOneLoses(t *testing.T) {
-	t.Parallel()
+	needsStreaming(t)
 	w := newWidgets(t)
 	naive := func(object any) (any, error) {
 		u, ok := object.(*unstructured.Unstructured)

@@ -1,0 +1,84 @@
+package envbinding
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
+	"github.com/duckwatch/duckwatch/pkg/duck"
+)
+
+// A trail is what a ConfigMap keeps of its binding, so that the subjects can be found if the
+// binding vanishes without being finalized.
+type trail struct {
+	Account string                 `json:"serviceAccountName,omitempty"`
+	Kinds   []v1alpha1.SubjectKind `json:"kinds"`
+}
+
+// usualKinds are searched for a ConfigMap that has no trail.
+var usualKinds = []v1alpha1.SubjectKind{
+	{APIVersion: "apps/v1", Kind: "Deployment"}, {APIVersion: "apps/v1", Kind: "StatefulSet"}, {APIVersion: "apps/v1", Kind: "DaemonSet"},
+}
+
+// trail returns the text of the binding's, or "" if the usual search will do.
+func (p *pass) trail() string {
+	kinds := p.binding.Status.SubjectKinds
+	if p.account == "" && !slices.ContainsFunc(kinds, func(entry v1alpha1.SubjectKind) bool {
+		return !slices.Contains(usualKinds, v1alpha1.SubjectKind{APIVersion: entry.APIVersion, Kind: entry.Kind})
+	}) {
+		return ""
+	}
+	text, _ := json.Marshal(trail{p.account, kinds}) // it holds only strings
+	return string(text)
+}
+
+// unbindOrphan returns nil once no workload needs a ConfigMap whose binding has gone.
+func (b *binder) unbindOrphan(ctx context.Context, configMap metav1.Object) error {
+	owner := metav1.GetControllerOf(configMap)
+	if owner == nil {
+		return nil // nothing will delete it
+	}
+	ctx = duck.WithInformerFactory(ctx, b.factory)
+	found := trail{Kinds: usualKinds}
+	text, hasTrail := configMap.GetAnnotations()[subjectsKey]
+	if left := (trail{}); json.Unmarshal([]byte(text), &left) == nil {
+		found = left
+	}
+	// A successor of the same name moves its own subjects, which spares them a roll.
+	gone := &v1alpha1.EnvBinding{ObjectMeta: metav1.ObjectMeta{Namespace: configMap.GetNamespace(), Name: owner.Name}}
+	p := b.begin(gone)
+	p.account, p.selection = found.Account, selection{}
+	if successor, err := b.bindings.EnvBindings(gone.Namespace).Get(gone.Name); err == nil && successor.DeletionTimestamp == nil {
+		p.selection = selectionOf(successor)
+	}
+
+	var users []v1alpha1.SubjectKind
+	var errs []error
+	for _, entry := range found.Kinds {
+		workloads, err := p.readLive(ctx, entry)
+		switch {
+		case errors.Is(err, duck.ErrForbidden) && !hasTrail: // it could not have been bound either
+		case err != nil:
+			users = append(users, entry)
+		}
+		for _, w := range workloads {
+			switch entry.Name = w.Metadata.Name; {
+			case !slices.Contains(w.configMaps(p.names), configMap.GetName()):
+			case p.selection.includes(w):
+				errs = append(errs, fmt.Errorf("%s %q still uses it, until the new EnvBinding of that name has values", w.Kind, entry.Name))
+			default:
+				users = append(users, entry)
+			}
+		}
+	}
+	failed, _ := p.unbindAll(ctx, users)
+	if err := errors.Join(append(errs, failed...)...); err != nil && !p.namespaceTerminating(ctx) {
+		return err
+	}
+	return nil
+}

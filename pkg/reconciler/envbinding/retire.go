@@ -1,0 +1,84 @@
+package envbinding
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"knative.dev/pkg/logging"
+)
+
+// defaultRetainFor is the schema's default, for objects that never met it.
+const defaultRetainFor = 10 * time.Minute
+
+// retireConfigMaps asks for the deletion, after retainFor, of each ConfigMap that
+// neither holds the last good values nor may be used by a subject or its old pods.
+func (p *pass) retireConfigMaps(ctx context.Context, subjects []*workload) error {
+	superseded := slices.DeleteFunc(slices.Clone(p.owned), func(c *corev1.ConfigMap) bool { return c.Name == p.binding.Status.ConfigMapName })
+	if len(superseded) == 0 {
+		return nil
+	}
+	unrecorded := func(c *corev1.ConfigMap) bool { return p.kept[c.Name] != nil || requestedAt(c).IsZero() }
+
+	// The caches may be behind, so they cannot start the clock.
+	err := p.confirmStatus(ctx)
+	if err == nil && slices.ContainsFunc(superseded, unrecorded) {
+		subjects, err = p.readAllLive(ctx)
+	}
+	if err != nil {
+		logging.FromContext(ctx).Debugw("Keeping superseded ConfigMaps, since they may be in use", "error", err)
+		p.retry = true
+		return nil
+	}
+	used, rolling := sets.New[string](), false
+	for _, w := range subjects {
+		used.Insert(w.configMaps(p.names)...)
+		rolling = rolling || p.selection.includes(w) && w.mayHaveOldPods()
+	}
+
+	// No clock starts during a rollout. If all are running, the status may have shown the old
+	// pods only since, and so the latest is stopped. The others are for pods that have gone.
+	if rolling && !slices.ContainsFunc(superseded, unrecorded) {
+		latest := slices.MaxFunc(superseded, func(a, b *corev1.ConfigMap) int { return requestedAt(a).Compare(requestedAt(b)) })
+		if _, err := p.keep(ctx, latest.Name); err != nil {
+			return err
+		}
+	}
+	retainFor := defaultRetainFor
+	if p.binding.Spec.RetainFor != nil {
+		retainFor = p.binding.Spec.RetainFor.Duration
+	}
+	for _, configMap := range superseded {
+		if used.Has(configMap.Name) || rolling && unrecorded(configMap) {
+			continue
+		}
+		if err := p.configMaps.DeleteAfter(ctx, configMap, retainFor); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *pass) readAllLive(ctx context.Context) (all []*workload, err error) {
+	for _, entry := range p.binding.Status.SubjectKinds {
+		workloads, err := p.readLive(ctx, entry)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, workloads...)
+	}
+	return all, nil
+}
+
+// requestedAt returns when a ConfigMap's deletion was recorded, or zero.
+func requestedAt(configMap metav1.Object) time.Time {
+	var record struct {
+		RequestedAt time.Time `json:"requestedAt"`
+	}
+	_ = json.Unmarshal([]byte(configMap.GetAnnotations()[childKey]), &record) // a malformed one deletes nothing
+	return record.RequestedAt
+}

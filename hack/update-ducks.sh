@@ -8,7 +8,7 @@ rm -rf "$out" config/ducks
 
 # Where Knative has a label for a duck type, kinds that carry it are opted in.
 go run ./cmd/duck-gen \
-  --types Addressable,Conditioned,KResource,PodSpecable,Source \
+  --types Addressable,AuthStatus,Conditioned,CronJob,KResource,PodSpecable,Source \
   --output-dir "$out" --output-pkg "$(go list -m)/$out" \
   --rbac-dir config/ducks --role-prefix duckwatch- --label-domain duckwatch.dev \
   --label Addressable=duck.knative.dev/addressable \

@@ -4,7 +4,11 @@
 //	go tool duck-gen --output-dir client/ducks --output-pkg example.com/op/client/ducks \
 //		--rbac-dir config/ducks --label-domain duck.example.com ./apis/duck
 //
-// See docs/duck-types.md.
+// "duck-gen init" instead writes a new module with a controller:
+//
+//	duck-gen init --module example.com/shop --group shop.example.com --kind Order
+//
+// See docs/duck-types.md and docs/tutorial.md.
 package main
 
 import (
@@ -18,6 +22,17 @@ import (
 )
 
 func main() {
+	run, args := generate, os.Args[1:]
+	if len(args) > 0 && args[0] == "init" {
+		run, args = initModule, args[1:]
+	}
+	if err := run(args); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func generate(args []string) error {
 	var o duckgen.Options
 	flags := pflag.NewFlagSet("duck-gen", pflag.ContinueOnError)
 	flags.StringVar(&o.OutputDir, "output-dir", "", "directory under which each duck type gets a package (required)")
@@ -28,20 +43,19 @@ func main() {
 	flags.StringVar(&o.LabelDomain, "label-domain", "", "a role opts in to type Foo with the label DOMAIN/foo (required with --rbac-dir)")
 	flags.StringToStringVar(&o.Labels, "label", nil, "Type=key gives one type another label")
 	flags.StringVar(&o.RolePrefix, "role-prefix", "", `start of each ClusterRole's name (default "DOMAIN:")`)
-	flags.Usage = func() {
-		fmt.Print("Usage: duck-gen [flags] PACKAGE...\n\n" +
-			"Writes an injection package, a fake and a ClusterRole for each +genduck type.\n\n" + flags.FlagUsages())
-	}
+	parse(flags, args, "Usage: duck-gen [flags] PACKAGE...\n       duck-gen init --help\n\n"+
+		"Writes an injection package, a fake and a ClusterRole for each +genduck type.")
+	return duckgen.Run(o, flags.Args())
+}
 
-	switch err := flags.Parse(os.Args[1:]); {
+// parse exits after printing the help, or on a bad flag.
+func parse(flags *pflag.FlagSet, args []string, usage string) {
+	flags.Usage = func() { fmt.Print(usage + "\n\n" + flags.FlagUsages()) }
+	switch err := flags.Parse(args); {
 	case errors.Is(err, pflag.ErrHelp):
-		return
+		os.Exit(0)
 	case err != nil:
-		fmt.Fprintf(os.Stderr, "duck-gen: %v; see duck-gen --help\n", err)
+		fmt.Fprintf(os.Stderr, "%s: %v; see %[1]s --help\n", flags.Name(), err)
 		os.Exit(2)
-	}
-	if err := duckgen.Run(o, flags.Args()); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
 	}
 }

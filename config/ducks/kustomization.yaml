@@ -3,7 +3,9 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
 - addressable-role.yaml
+- authstatus-role.yaml
 - conditioned-role.yaml
+- cronjob-role.yaml
 - kresource-role.yaml
 - podspecable-role.yaml
 - source-role.yaml

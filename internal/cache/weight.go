@@ -84,7 +84,7 @@ func (c *Cache) Tenants(scope kinds.Scope, wide bool) []string {
 // DropIdle ends the grace of all that is idle now.
 func (c *Cache) DropIdle() {
 	u := c.begin()
-	for i := 0; i < len(u.idle); i++ {
+	for i := 0; i < len(u.idle); i++ { //nolint:intrange // step lets go of the lock, and the list may change meanwhile
 		u.idle[i].until = time.Time{}
 		u.step()
 	}

@@ -72,14 +72,14 @@ type Error struct {
 
 // New returns an error. One of the reason NotFound needs a status error from Also, or see Missing.
 func New(reason Reason, format string, args ...any) *Error {
-	return &Error{reason: reason, message: shorten(fmt.Sprintf(format, args...)), class: sentinels[reason]}
+	return &Error{reason: reason, message: Shorten(fmt.Sprintf(format, args...)), class: sentinels[reason]}
 }
 
 // maxMessage is in bytes, and lets a condition hold several.
 const maxMessage = 2048
 
-// shorten cuts out the middle, since a message begins with its subject and ends with the cure.
-func shorten(message string) string {
+// Shorten makes a message fit a condition. It cuts out the middle, since a message begins with its subject and ends with the cure.
+func Shorten(message string) string {
 	const gap = " ... "
 	if len(message) <= maxMessage {
 		return message
@@ -95,14 +95,14 @@ func Missing(resource schema.GroupResource, namespace, name string) *Error {
 	if namespace != "" {
 		message += " in namespace " + namespace
 	}
-	return &Error{reason: NotFound, message: shorten(message), class: status}
+	return &Error{reason: NotFound, message: Shorten(message), class: status}
 }
 
 // Superseded returns the error for an object whose name another one has taken.
 func Superseded(kind schema.GroupKind, name, uid string) *Error {
 	return &Error{
 		reason:  NotFound,
-		message: shorten(fmt.Sprintf("%s %q with UID %.64q not found: the object of that name has another UID", kind, name, uid)),
+		message: Shorten(fmt.Sprintf("%s %q with UID %.64q not found: the object of that name has another UID", kind, name, uid)),
 		class:   apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, name),
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,6 +16,8 @@ import (
 	"knative.dev/pkg/controller"
 	"knative.dev/pkg/leaderelection"
 	"knative.dev/pkg/reconciler"
+
+	"github.com/duckwatch/duckwatch/internal/source"
 )
 
 // A Hook takes part in every reconcile and every change of leadership.
@@ -30,7 +33,7 @@ type Hook interface {
 }
 
 // A Wrapper is an Impl's reconciler with hooks. It is set up before the Impl
-// runs, and is read-only from then on.
+// runs, and only its leadership changes from then on.
 type Wrapper struct {
 	inner   controller.Reconciler
 	objects cache.Store
@@ -38,6 +41,8 @@ type Wrapper struct {
 	// sharedmain refuses such a reconciler, but cannot see it through a wrapper.
 	gated   bool
 	buckets reconciler.LeaderAwareFuncs
+	// runs says that a promotion comes from a running Impl, and not from a table test.
+	runs atomic.Bool
 
 	hooks   []Hook // outermost first
 	enqueue func(types.NamespacedName)
@@ -56,6 +61,7 @@ func For(ctx context.Context, impl *controller.Impl, objects cache.Store) *Wrapp
 		gated:   !aware && leaderelection.HasLeaderElection(ctx),
 		enqueue: impl.EnqueueKey,
 	}
+	w.runs.Store(mayBeElected(ctx))
 	impl.Reconciler = withWebhook(w)
 	return w
 }
@@ -136,7 +142,11 @@ func (w *Wrapper) Promote(bucket reconciler.Bucket, enqueue func(reconciler.Buck
 			}
 		}
 	}
-	running := fromElector(enqueue)
+	// An Impl has no other hook on its start. With no election it promotes with nil.
+	if enqueue == nil {
+		w.runs.Store(true)
+	}
+	running := w.runs.Load()
 	for _, h := range w.hooks {
 		h.Promoted(bucket, running)
 	}
@@ -154,23 +164,8 @@ func (w *Wrapper) Demote(bucket reconciler.Bucket) {
 	}
 }
 
-// fromElector tells a promotion by a running Impl, which has no other hook on
-// its start, from one by a table test. The unopposed elector passes nil, and
-// the others a function that asks the bucket; a table test's does nothing.
-func fromElector(enqueue func(reconciler.Bucket, types.NamespacedName)) bool {
-	if enqueue == nil {
-		return true
-	}
-	var probe emptyBucket
-	enqueue(&probe, types.NamespacedName{})
-	return probe.asked
-}
-
-type emptyBucket struct{ asked bool }
-
-func (*emptyBucket) Name() string { return "" }
-
-func (b *emptyBucket) Has(types.NamespacedName) bool {
-	b.asked = true
-	return false
+// mayBeElected reports whether a controller with this context can be run by an elector that
+// passes a function to Promote. It cannot in a table test, which has no election and no server.
+func mayBeElected(ctx context.Context) bool {
+	return leaderelection.HasLeaderElection(ctx) || source.Has(ctx) && !source.IsFake(ctx)
 }

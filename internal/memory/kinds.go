@@ -2,15 +2,12 @@ package memory
 
 import (
 	"cmp"
-	"reflect"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/version"
-	dynamicfake "k8s.io/client-go/dynamic/fake"
 
 	"github.com/duckwatch/duckwatch/internal/kinds"
 )
@@ -50,6 +47,7 @@ func (s *Source) Install(k Kind) {
 // The client's contents do not bring it back.
 func (s *Source) Remove(gk schema.GroupKind) {
 	s.change(func() {
+		s.discover(gk.WithVersion(""))
 		if k := s.kinds[gk]; k != nil {
 			for _, v := range k.versions {
 				gvr := schema.GroupVersionResource{Group: gk.Group, Version: v, Resource: k.resource}
@@ -88,33 +86,30 @@ func (s *Source) serve(added Kind, declared bool) {
 	}
 }
 
-// serveScheme serves the kinds of the client's scheme and of the objects that
-// it was made with. Of Kubernetes' own, those not yet stable need an object.
-func (s *Source) serveScheme(client *dynamicfake.FakeDynamicClient) {
-	for _, k := range listedKinds(client) {
-		if !builtIn().groups.Has(k.Group) || len(s.store.list(k.GroupVersion().WithResource(k.Resource), k.GroupVersionKind)) > 0 {
-			s.serve(k, false)
-		}
-	}
+// usualVersions are tried for a reference that names none.
+var usualVersions = []string{
+	"v1", "v1beta1", "v1beta2", "v1beta3", "v1alpha1", "v1alpha2", "v1alpha3", "v1alpha4",
+	"v2", "v2beta1", "v2beta2", "v2alpha1", "v3",
 }
 
-// listedKinds reads a private field, because nothing else tells which kinds a
-// fake client was made with, and a reference need not name a version to try.
-// Were the field to go, such kinds would need Install; a test would show it.
-func listedKinds(client *dynamicfake.FakeDynamicClient) []Kind {
-	field := reflect.ValueOf(client).Elem().FieldByName("gvrToListKind")
-	if !field.IsValid() || field.Type() != reflect.TypeFor[map[schema.GroupVersionResource]string]() {
-		return nil
+// discover serves the versions of a kind that the client was made with, through its scheme or
+// its objects. A client cannot be asked for all its kinds, only whether it can list a given one.
+// Of Kubernetes' own kinds, those that are not yet stable need an object.
+func (s *Source) discover(wanted schema.GroupVersionKind) {
+	if s.store.asked.Has(wanted) {
+		return
 	}
-	var listed []Kind
-	for gvr, listKind := range field.Seq2() {
-		k := Kind{Resource: gvr.FieldByName("Resource").String()}
-		k.Group, k.Version = gvr.FieldByName("Group").String(), gvr.FieldByName("Version").String()
-		if k.Kind = strings.TrimSuffix(listKind.String(), "List"); k.Kind != "" {
-			listed = append(listed, k)
+	s.store.asked.Insert(wanted)
+	for _, version := range append(slices.Clip(usualVersions), wanted.Version) {
+		gvk := wanted.GroupKind().WithVersion(version)
+		gvr := gvk.GroupVersion().WithResource(guessResource(gvk))
+		list, err := s.store.tracker.List(gvr, gvk, "")
+		if err == nil && (!builtIn().groups.Has(gvk.Group) || meta.LenList(list) > 0) {
+			s.serve(Kind{GroupVersionKind: gvk}, false)
 		}
 	}
-	return listed
+	s.learn()
+	s.catalog = s.newCatalog()
 }
 
 // learn files each object under its kind's resource, and takes the scope of an

@@ -21,6 +21,7 @@ func (s *Source) ReadFrom(r Reader) { s.change(func() { s.reader = r }) }
 
 // resolve needs s.mu.
 func (s *Source) resolve(gvk schema.GroupVersionKind) (kinds.Resource, error) {
+	s.discover(gvk)
 	if k := s.kinds[gvk.GroupKind()]; s.reader != nil && (k == nil || !k.declared) {
 		for _, found := range s.reader.Kinds(gvk) {
 			if s.serve(found, false); !s.removed.Has(gvk.GroupKind()) {

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -47,6 +48,8 @@ type Source struct {
 	name        string
 	unreachable bool
 
+	// enforcesFinalizers makes a deletion wait for an object's finalizers.
+	enforcesFinalizers bool
 	// reader, if set, has the objects in place of store.
 	reader Reader
 
@@ -139,6 +142,13 @@ func (s *Source) RESTMapping(_ context.Context, gvk schema.GroupVersionKind) (*m
 func (s *Source) KindFor(_ context.Context, resource schema.GroupVersionResource) (schema.GroupVersionKind, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// A client files its objects under a plural made from the kind, so a kind of one word can
+	// be guessed back. Any other is known once a reference has named it.
+	for plural, singular := range map[string]string{"s": "", "es": "", "ies": "y"} {
+		if stem, ok := strings.CutSuffix(resource.Resource, plural); ok && stem != "" {
+			s.discover(resource.GroupVersion().WithKind(strings.ToUpper(stem[:1]) + stem[1:] + singular))
+		}
+	}
 	return s.catalog.KindFor(resource)
 }
 

@@ -20,6 +20,8 @@ type store struct {
 	// created holds every name created through the client, because the tracker
 	// can list only the kinds that the client's scheme has a list type for.
 	created map[schema.GroupVersionResource]sets.Set[types.NamespacedName]
+	// asked holds the kinds that have been looked for in the client.
+	asked sets.Set[schema.GroupVersionKind]
 }
 
 // Follow makes client the home of all objects, unless it has been so before.
@@ -33,7 +35,7 @@ func (s *Source) Follow(client *dynamicfake.FakeDynamicClient) {
 		return
 	}
 
-	st := &store{tracker: client.Tracker(), created: map[schema.GroupVersionResource]sets.Set[types.NamespacedName]{}}
+	st := &store{tracker: client.Tracker(), created: map[schema.GroupVersionResource]sets.Set[types.NamespacedName]{}, asked: sets.New[schema.GroupVersionKind]()}
 	client.Lock()
 	client.ReactionChain = []clienttesting.Reactor{&reactor{source: s, store: st, chain: client.ReactionChain}}
 	client.Unlock()
@@ -41,7 +43,6 @@ func (s *Source) Follow(client *dynamicfake.FakeDynamicClient) {
 	earlier := client.Actions()
 	s.change(func() {
 		s.store = st
-		s.serveScheme(client)
 		for _, action := range earlier {
 			s.note(st, action)
 		}
@@ -59,7 +60,7 @@ type reactor struct {
 func (*reactor) Handles(clienttesting.Action) bool { return true }
 
 func (r *reactor) React(action clienttesting.Action) (bool, runtime.Object, error) {
-	for _, next := range r.chain {
+	for _, next := range append([]clienttesting.Reactor{finalizers{r.source, r.store}}, r.chain...) {
 		if !next.Handles(action) {
 			continue
 		}
@@ -68,7 +69,10 @@ func (r *reactor) React(action clienttesting.Action) (bool, runtime.Object, erro
 			continue
 		}
 		if verb := action.GetVerb(); err == nil && verb != "get" && verb != "list" {
-			r.source.change(func() { r.source.note(r.store, action) })
+			r.source.change(func() {
+				r.source.note(r.store, action)
+				r.source.finishDeletion(r.store, action.GetResource(), result)
+			})
 		}
 		return true, result, err
 	}

@@ -65,7 +65,7 @@ func parseAnySpelling(text string) ([]jsonpath.Node, error) {
 func bare(text string) string {
 	text = strings.TrimSpace(text)
 	for _, ends := range []string{"''", `""`, "{}", "{}"} {
-		if len(text) > 2 && text[0] == ends[0] && text[len(text)-1] == ends[1] && (ends == "{}" || strings.Contains(".{$", text[1:2])) {
+		if len(text) > 2 && text[0] == ends[0] && text[len(text)-1] == ends[1] && (ends == "{}" || strings.ContainsAny(text[1:2], ".{$")) {
 			text = strings.TrimSpace(text[1 : len(text)-1])
 		}
 	}

@@ -42,6 +42,18 @@ func WithProvider(ctx context.Context, p Provider) context.Context {
 // Has reports whether ctx holds a Handle, without building it.
 func Has(ctx context.Context) bool { return ctx.Value(providerKey{}) != nil }
 
+type fakeKey struct{}
+
+// AsFake notes that the Provider of ctx is the in-memory one.
+func AsFake(ctx context.Context) context.Context {
+	return context.WithValue(ctx, fakeKey{}, ctx.Value(providerKey{}))
+}
+
+// IsFake reports whether ctx still has the Provider that AsFake was called for.
+func IsFake(ctx context.Context) bool {
+	return Has(ctx) && ctx.Value(fakeKey{}) == ctx.Value(providerKey{})
+}
+
 // From returns the Handle of ctx.
 func From(ctx context.Context) (*Handle, error) {
 	h, ok := ctx.Value(providerKey{}).(*holder)

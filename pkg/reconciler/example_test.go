@@ -6,8 +6,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 	"knative.dev/pkg/controller"
+	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
 	"knative.dev/pkg/logging"
 	pkgreconciler "knative.dev/pkg/reconciler"
 
@@ -44,28 +48,56 @@ func ExampleAttach() {
 	// waiting to be woken: [shop/web]
 }
 
-// A finalizer reads live, and takes every way of being absent as its answer.
+// A finalizer reads live, and retries only what waiting can cure.
 func Example_finalizer() {
+	type account struct {
+		Data struct {
+			ID int `json:"id"`
+		} `json:"data"`
+	}
 	finalize := func(ctx context.Context, ref corev1.ObjectReference) pkgreconciler.Event {
-		account, err := tracker.GetLive[corev1.ConfigMap](ctx, ref)
+		found, err := tracker.GetLive[account](ctx, ref)
 		switch tracker.Reason(err) {
 		case "":
-			return closeAccount(ctx, account)
-		case "NotFound", "UnknownKind", "Forbidden":
-			return nil // the object, its kind or our right to it went first
-		default:
+			return closeAccount(ctx, found.Data.ID)
+		case "Unavailable", "Error":
 			return err // retried with backoff
+		default: // it has gone, is out of our reach, or was never usable
+			return nil
 		}
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	ctx, _ = duckfake.With(ctx)
-	fmt.Println(finalize(ctx, corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: "shop", Name: "account"}))
-	// Output: <nil>
+	ctx, _ = fakedynamicclient.With(ctx, scheme.Scheme,
+		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "fits"}},
+		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "misfit"}, Data: map[string]string{"id": "seven"}})
+	ctx, cluster := duckfake.With(ctx)
+	cluster.Revoke(schema.GroupKind{Kind: "Secret"}, "shop")
+	cluster.Break(schema.GroupKind{Kind: "Service"})
+	t := tracker.New(ctx, func(types.NamespacedName) {}, tracker.WithOwnNamespaceOnly())
+	for _, ref := range []corev1.ObjectReference{
+		{Kind: "ConfigMap", Name: "fits"}, {Kind: "ConfigMap", Name: "gone"}, {Kind: "Account", Name: "unknown"},
+		{Kind: "Secret", Name: "forbidden"}, {Kind: "ConfigMap", Name: "in/valid"}, {Kind: "ConfigMap", Namespace: "bank", Name: "refused"},
+		{Kind: "ConfigMap", Name: "misfit"}, {Kind: "Service", Name: "unavailable"},
+	} {
+		ref.APIVersion = "v1"
+		err := t.Observe(ctx, types.NamespacedName{Namespace: "shop", Name: "web"}, func(ctx context.Context) error { return finalize(ctx, ref) })
+		fmt.Println(ref.Name, "finishes:", err == nil)
+	}
+	// Output:
+	// closing 0
+	// fits finishes: true
+	// gone finishes: true
+	// unknown finishes: true
+	// forbidden finishes: true
+	// in/valid finishes: true
+	// refused finishes: true
+	// misfit finishes: true
+	// unavailable finishes: false
 }
 
-func closeAccount(_ context.Context, account *corev1.ConfigMap) error {
-	_, err := fmt.Println("closing", account.Data["id"])
+func closeAccount(_ context.Context, id int) error {
+	_, err := fmt.Println("closing", id)
 	return err
 }

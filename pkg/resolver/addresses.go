@@ -12,17 +12,24 @@ import (
 
 // readAddresses reads as little of the referent as decides its address, so that other
 // writes to it wake nobody.
-func readAddresses(ctx context.Context, ref *duckv1.KReference) (duckv1.AddressStatus, error) {
+func readAddresses(ctx context.Context, ref *duckv1.KReference, live bool) (duckv1.AddressStatus, error) {
 	switch {
 	case ref.APIVersion == "v1" && ref.Kind == "Service":
-		_, err := tracker.Get[existence](ctx, ref)
+		_, err := get[existence](ctx, ref, live)
 		return duckv1.AddressStatus{}, err
 	case ptr.Deref(ref.Address, "") == "":
-		referent, err := tracker.Get[defaultAddress](ctx, ref)
+		referent, err := get[defaultAddress](ctx, ref, live)
 		return duckv1.AddressStatus(ptr.Deref(referent, defaultAddress{}).Status), err
 	}
-	referent, err := tracker.Get[allAddresses](ctx, ref)
+	referent, err := get[allAddresses](ctx, ref, live)
 	return duckv1.AddressStatus(ptr.Deref(referent, allAddresses{}).Status), err
+}
+
+func get[T any](ctx context.Context, ref *duckv1.KReference, live bool) (*T, error) {
+	if live {
+		return tracker.GetLive[T](ctx, ref)
+	}
+	return tracker.Get[T](ctx, ref)
 }
 
 // The shapes, whose names are shown on the debug page and in the error of a misfit.

@@ -28,6 +28,17 @@ import (
 // malformed destination. Those two, and NotFound, have the messages that
 // Knative's resolver gives.
 func Resolve(ctx context.Context, dest duckv1.Destination) (*duckv1.Addressable, error) {
+	return resolve(ctx, dest, false)
+}
+
+// ResolveLive is [Resolve] with the server's answer of this moment, for finalizers and webhooks.
+// It starts no watch and is never pending. No wake follows its errors, so a reconciler that
+// returns one is retried. Outside a pass the reference must name its namespace.
+func ResolveLive(ctx context.Context, dest duckv1.Destination) (*duckv1.Addressable, error) {
+	return resolve(ctx, dest, true)
+}
+
+func resolve(ctx context.Context, dest duckv1.Destination, live bool) (*duckv1.Addressable, error) {
 	dest = *dest.DeepCopy()
 	if pass := source.PassOf(ctx); pass != nil && dest.Ref != nil {
 		dest.Ref.Namespace = cmp.Or(dest.Ref.Namespace, pass.Observer().Namespace)
@@ -44,24 +55,29 @@ func Resolve(ctx context.Context, dest duckv1.Destination) (*duckv1.Addressable,
 			dest.Ref.Address, referent.Status.Address = nil, &duckv1.Addressable{URL: apis.HTTP("unread")}
 			return referent, nil
 		}
-		referent.Status, readErr = readAddresses(ctx, dest.Ref)
+		referent.Status, readErr = readAddresses(ctx, dest.Ref, live)
 		if missing, ok := errors.AsType[*apierrors.StatusError](readErr); ok {
 			return nil, missing
 		}
 		return referent, readErr
 	})
 
-	// No retry can cure any of these: only a change to the observer or to the referent
-	// can, and both wake the observer.
 	switch {
 	case err == nil:
 		return address, nil
 	case apierrors.IsNotFound(err):
-		return nil, failure.Tracked(failure.New(failure.NotFound, "%v", err).Also(err))
+		err = failure.New(failure.NotFound, "%v", err).Also(err)
 	case readErr != nil:
 		return nil, readErr
 	case apierrors.IsBadRequest(err):
-		return nil, failure.Tracked(failure.New(failure.FieldMissing, "%v", err).Also(err))
+		err = failure.New(failure.FieldMissing, "%v", err).Also(err)
+	default:
+		err = failure.New(failure.InvalidReference, "%v", err)
 	}
-	return nil, failure.Tracked(failure.New(failure.InvalidReference, "%v", err))
+	if live {
+		return nil, err
+	}
+	// No retry can cure any of these: only a change to the observer or to the referent
+	// can, and both wake the observer.
+	return nil, failure.Tracked(err)
 }

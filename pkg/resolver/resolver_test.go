@@ -128,6 +128,10 @@ func TestEveryDestinationResolvesAsWithKnativesResolver(t *testing.T) {
 		if err != nil && !failure.AllTracked(err) {
 			t.Fatalf("%s: %v would be retried", text, err)
 		}
+		live, liveErr := resolver.ResolveLive(ctx, dest)
+		if !cmp.Equal(got, live) || tracker.Reason(liveErr) != tracker.Reason(err) || failure.AllTracked(liveErr) {
+			t.Fatalf("%s: live, it gives %v, %v", text, live, liveErr)
+		}
 	}
 	for _, reason := range []string{"", "NotFound", "FieldMissing", "InvalidReference"} {
 		if outcomes[reason] == 0 {

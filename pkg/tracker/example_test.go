@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/duckwatch/duckwatch/pkg/duck"
 	"github.com/duckwatch/duckwatch/pkg/duck/fake"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
@@ -70,25 +69,15 @@ func ExampleList() {
 	// <nil>
 }
 
-// ErrPending says nothing about the object, so it leaves the condition alone.
+// To set a condition from the error, see the package conditions.
 func ExampleReason() {
 	ctx, cluster := fake.With(context.Background())
 	cluster.Revoke(secrets, "shop")
-	ref := secret("token")
-	markNotReady := func(reason, _ string) { fmt.Println("Ready=False:", reason) }
-
-	_ = tracker.New(ctx, ignore).Observe(ctx, web, func(ctx context.Context) error {
-		token, err := tracker.Get[settings](ctx, ref)
-		if err != nil {
-			if !errors.Is(err, duck.ErrPending) { // a restart must not flip Ready
-				markNotReady(tracker.Reason(err), err.Error())
-			}
-			return err // the observer is woken when the answer changes
-		}
-		fmt.Println(len(token.Data), "keys")
-		return nil
-	})
-	// Output: Ready=False: Forbidden
+	fmt.Println(tracker.Reason(tracker.New(ctx, ignore).Observe(ctx, web, func(ctx context.Context) error {
+		_, err := tracker.Get[settings](ctx, secret("token"))
+		return err
+	})))
+	// Output: Forbidden
 }
 
 func ExampleWithPolicy() {

@@ -4,9 +4,9 @@ package deployer
 
 import (
 	"context"
-	"errors"
 
 	"k8s.io/client-go/kubernetes"
+	"knative.dev/pkg/apis"
 	kubeclient "knative.dev/pkg/client/injection/kube/client"
 	"knative.dev/pkg/configmap"
 	"knative.dev/pkg/controller"
@@ -16,7 +16,7 @@ import (
 	ducks "github.com/duckwatch/duckwatch/examples/knative/apis/duck"
 	deployerinformer "github.com/duckwatch/duckwatch/examples/knative/client/injection/informers/deploy/v1alpha1/deployer"
 	deployerreconciler "github.com/duckwatch/duckwatch/examples/knative/client/injection/reconciler/deploy/v1alpha1/deployer"
-	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/conditions"
 	"github.com/duckwatch/duckwatch/pkg/reconciler"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
@@ -37,10 +37,7 @@ func NewController(ctx context.Context, _ configmap.Watcher) *controller.Impl {
 func (r *Reconciler) ReconcileKind(ctx context.Context, d *v1alpha1.Deployer) pkgreconciler.Event {
 	build, err := tracker.Get[ducks.Build](ctx, d.Spec.Build) // any kind; reading subscribes
 	if err != nil {
-		if !errors.Is(err, duck.ErrPending) { // a restart must not flip Ready
-			d.Status.MarkNotReady(tracker.Reason(err), err.Error())
-		}
-		return err // no retry: d is woken when the answer changes
+		return conditions.Mark(d, apis.ConditionReady, err) // no retry: d is woken when the answer changes
 	}
 	return r.deploy(ctx, d, build.Status.Image)
 }

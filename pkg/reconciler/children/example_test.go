@@ -13,8 +13,8 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
+	fakekubeclient "knative.dev/pkg/client/injection/kube/client/fake"
 	"knative.dev/pkg/controller"
-	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
 	"knative.dev/pkg/logging"
 	pkgreconciler "knative.dev/pkg/reconciler"
 
@@ -37,9 +37,15 @@ func (r *Reconciler) ReconcileKind(ctx context.Context, job *batchv1.Job) pkgrec
 	for _, pod := range pods {
 		if pod.Status.Phase == corev1.PodSucceeded {
 			job.Status.Succeeded = 1 // stored before the request takes effect
-			if err := r.pods.DeleteAfter(ctx, pod, time.Hour); err != nil {
-				return err
-			}
+		}
+		switch {
+		case pod.DeletionTimestamp != nil: // somebody has deleted it, and our finalizer holds it
+			err = r.pods.Release(ctx, pod)
+		case pod.Status.Phase == corev1.PodSucceeded:
+			err = r.pods.DeleteAfter(ctx, pod, time.Hour)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -53,9 +59,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ string) error {
 func Example() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	// sharedmain provides all of these.
-	ctx, client := fakedynamicclient.With(ctx, scheme.Scheme)
-	ctx, _ = duckfake.With(controller.WithEventRecorder(ctx, &record.FakeRecorder{}))
+	ctx, kube := fakekubeclient.With(controller.WithEventRecorder(ctx, &record.FakeRecorder{}))
+	ctx, cluster := duckfake.With(ctx)
+	cluster.Share(&kube.Fake, scheme.Scheme) // what the typed client writes, the child controller sees
+	cluster.EnforceFinalizers()
 	informer := cache.NewSharedInformer(&cache.ListWatch{}, &batchv1.Job{}, 0)
 
 	r := &Reconciler{job: &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "backup", UID: "1"}}}
@@ -70,26 +77,40 @@ func Example() {
 	must(err)
 	r.pods = pods
 
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "backup-1"}}
-	pod.Status.Phase = corev1.PodSucceeded
-	pods.Claim(r.job, pod)
-	must(client.Tracker().Add(toUnstructured(pod)))
+	client := kube.CoreV1().Pods("shop")
+	for name, phase := range map[string]corev1.PodPhase{"done": corev1.PodSucceeded, "evicted": corev1.PodRunning} {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Status: corev1.PodStatus{Phase: phase}}
+		pods.Claim(r.job, pod)
+		_, err = client.Create(ctx, pod, metav1.CreateOptions{})
+		must(err)
+	}
+	must(client.Delete(ctx, "evicted", metav1.DeleteOptions{}))
 	must(informer.GetStore().Add(r.job))
+	show := func() {
+		listed, err := pods.List(r.job)
+		must(err)
+		for _, pod := range listed {
+			_, recorded := pod.Annotations["example.dev/job-pod"]
+			fmt.Println(" ", pod.Name, "terminating:", pod.DeletionTimestamp != nil, "deletion recorded:", recorded)
+		}
+	}
 
 	// Do by hand what impl.Run would.
 	leader := impl.Reconciler.(pkgreconciler.LeaderAware)
 	must(leader.Promote(pkgreconciler.UniversalBucket(), func(pkgreconciler.Bucket, types.NamespacedName) {}))
+	fmt.Println("before")
+	show()
 	must(impl.Reconciler.Reconcile(ctx, "shop/backup"))
-	for worked := true; worked; {
-		worked, err = pods.Step(ctx)
-		must(err)
-	}
+	must(pods.Drain(ctx)) // carries out what the pass asked for
 
-	listed, err := pods.List(r.job)
-	must(err)
-	_, recorded := listed[0].Annotations["example.dev/job-pod"]
-	fmt.Println("succeeded:", r.job.Status.Succeeded, "deletion recorded:", recorded)
-	// Output: succeeded: 1 deletion recorded: true
+	fmt.Println("after, with succeeded at", r.job.Status.Succeeded)
+	show()
+	// Output:
+	// before
+	//   done terminating: false deletion recorded: false
+	//   evicted terminating: true deletion recorded: false
+	// after, with succeeded at 1
+	//   done terminating: false deletion recorded: true
 }
 
 func must(err error) {

@@ -40,6 +40,15 @@ func (c *Controller[T]) Step(ctx context.Context) (worked bool, err error) {
 	return c.core.next(ctx)
 }
 
+// Drain calls [Controller.Step] until no work is ready, or until some fails.
+func (c *Controller[T]) Drain(ctx context.Context) error {
+	for {
+		if worked, err := c.Step(ctx); err != nil || !worked {
+			return err
+		}
+	}
+}
+
 func (c *core) work() {
 	// next has reported each error and queued its retry.
 	for more := true; more; {

@@ -16,7 +16,7 @@ import (
 // could never be read is not recorded, so that it cannot hold up a deletion.
 func (p *pass) record(ctx context.Context, found subjects) error {
 	status := &p.binding.Status
-	if len(found.selected)+len(found.departed) == 0 || slices.ContainsFunc(status.SubjectKinds, p.isSubject) {
+	if len(found.selected)+len(found.departed) == 0 {
 		return nil
 	}
 	subject := p.binding.Spec.Subject
@@ -28,7 +28,11 @@ func (p *pass) record(ctx context.Context, found subjects) error {
 	if mapping.Resource.Resource != resourceOf(entry).Resource {
 		entry.Resource = mapping.Resource.Resource
 	}
-	status.SubjectKinds = append(status.SubjectKinds, entry)
+	if i := slices.IndexFunc(status.SubjectKinds, p.isSubject); i >= 0 {
+		status.SubjectKinds[i] = entry // an earlier release left out the resource
+	} else {
+		status.SubjectKinds = append(status.SubjectKinds, entry)
+	}
 	return p.store(ctx)
 }
 
@@ -105,18 +109,27 @@ func (p *pass) bind(ctx context.Context, w *workload, current *corev1.ConfigMap)
 	case len(needs(w)) == 0 && (misfit != nil || unchanged && stored.BoundSubjects != nil && !stored.GetCondition(v1alpha1.ConditionSubjectBound).IsFalse()):
 		return target, misfit
 	case len(needs(w)) == 0:
-		return target, p.patch(ctx, w, needs) // an earlier pass, or release, may not have handed its fields back
+		_, err := p.patch(ctx, w, needs) // an earlier pass, or release, may not have handed its fields back
+		return target, err
 	case unchanged && p.brake(w.Metadata.Name).Tokens() < 1:
 		return nil, p.reverted(ctx, w)
 	}
 	if err := p.confirmStatus(ctx); err != nil {
 		return nil, p.failedWrite(err)
 	}
-	if err := p.patch(ctx, w, needs); err != nil {
-		return nil, err
+	if current == nil {
+		if err := p.checkLastSecrets(ctx); err != nil {
+			return nil, err
+		}
 	}
-	if p.noteRoll(w, target); unchanged {
-		p.brake(w.Metadata.Name).Allow()
+	rolled, err := p.patch(ctx, w, needs)
+	if rolled {
+		if p.noteRoll(w, target); unchanged {
+			p.brake(w.Metadata.Name).Allow()
+		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	return target, misfit
 }
@@ -138,12 +151,13 @@ func (p *pass) checkContainers(w *workload) error {
 
 // unbind takes our entries out of w, unless it is a subject.
 func (p *pass) unbind(ctx context.Context, w *workload) error {
-	return p.patch(ctx, w, func(w *workload) []operation {
+	_, err := p.patch(ctx, w, func(w *workload) []operation {
 		if p.selection.includes(w) {
 			return nil
 		}
 		return entries{}.operations(w, p.names)
 	})
+	return err
 }
 
 // unbindFormer clears out and drops each entry of status.subjectKinds that the

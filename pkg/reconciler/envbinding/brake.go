@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/lru"
 	"k8s.io/utils/ptr"
+
+	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
 )
 
 // Rolls that may be part of a loop are free this many times, and then this far apart.
@@ -84,7 +86,11 @@ func (p *pass) reverted(ctx context.Context, w *workload) error {
 			writers = append(writers, name)
 		}
 	}
+	cure := "have that writer leave our entries alone"
+	if p.binding.Spec.Inject != v1alpha1.InjectEnv {
+		cure = "use inject: Env, or " + cure
+	}
 	return brakeError{"Reverted", fmt.Sprintf("another writer keeps undoing the binding of %s %q, which is now bound again only every %v; "+
-		"its writers, the latest first, are [%s]; use inject: Env, or have that writer leave our entries alone",
-		w.Kind, w.Metadata.Name, rollInterval, strings.Join(writers[:min(len(writers), 3)], ", "))}
+		"its writers, the latest first, are [%s]; %s",
+		w.Kind, w.Metadata.Name, rollInterval, strings.Join(writers[:min(len(writers), 3)], ", "), cure)}
 }

@@ -24,17 +24,21 @@ const (
 	maxRetainedBytes = 8 << 20
 )
 
-// errRetainedTooMuch names nothing that varies, since a binding may read its own
-// status or resourceVersion.
-var errRetainedTooMuch = fmt.Errorf("new values wait until a superseded ConfigMap expires, since %d of them or %d MiB are retained; "+
-	"shorten retainFor, and read no field that changes with each roll", maxRetained, maxRetainedBytes>>20)
+// retainedTooMuch names no count, since a binding may read its own status or resourceVersion.
+func retainedTooMuch(subjects []*workload) error {
+	cure := "shorten retainFor, and read no field that changes with each roll"
+	if i := slices.IndexFunc(subjects, (*workload).mayHaveOldPods); i >= 0 {
+		cure = fmt.Sprintf("none expires until the rollout of %s %q ends; finish it, or delete its old pods", subjects[i].Kind, subjects[i].Metadata.Name)
+	}
+	return fmt.Errorf("new values wait until a superseded ConfigMap expires, since %d of them or %d MiB are retained; %s", maxRetained, maxRetainedBytes>>20, cure)
+}
 
 // publish returns a ConfigMap that holds the values and that we will not delete.
 func (p *pass) publish(ctx context.Context, next values, subjects []*workload) (*corev1.ConfigMap, error) {
 	name := p.names.of(next)
 	if p.cached(name) == nil {
 		if p.retainsTooMuch(subjects) {
-			return nil, writeError{errRetainedTooMuch} // no retry: a ConfigMap's deletion wakes us
+			return nil, writeError{retainedTooMuch(subjects)} // no retry: a ConfigMap's deletion wakes us
 		}
 		if err := p.create(ctx, name, next); !apierrors.IsAlreadyExists(err) {
 			return p.kept[name], p.failedWrite(err)
@@ -102,8 +106,8 @@ func (p *pass) keep(ctx context.Context, name string) (*corev1.ConfigMap, error)
 	if err = p.configMaps.Keep(ctx, configMap); errors.Is(err, children.ErrGone) {
 		return nil, nil
 	}
-	if trail := p.trail(); err == nil && trail != "" && configMap.Annotations[subjectsKey] != trail {
-		err = p.editMetadata(ctx, name, metav1.ObjectMeta{Annotations: map[string]string{subjectsKey: trail}})
+	if err == nil {
+		err = p.writeTrail(ctx, configMap)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot protect ConfigMap %q: %w", name, err)
@@ -137,14 +141,15 @@ func (p *pass) find(ctx context.Context, name string) (*corev1.ConfigMap, error)
 		return nil, nil
 	}
 	p.mark(configMap)
-	if err := p.editMetadata(ctx, name, configMap.ObjectMeta); err != nil {
+	if err := editMetadata(ctx, p, name, configMap.ObjectMeta); err != nil {
 		return nil, fmt.Errorf("cannot adopt ConfigMap %q: %w", name, err)
 	}
 	return configMap, nil
 }
 
-func (p *pass) editMetadata(ctx context.Context, name string, metadata metav1.ObjectMeta) error {
-	patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": metadata})
+// editMetadata merges some metadata into a ConfigMap's.
+func editMetadata[M any](ctx context.Context, p *pass, name string, metadata M) error {
+	patch, err := json.Marshal(map[string]M{"metadata": metadata})
 	if err == nil {
 		_, err = p.kube.CoreV1().ConfigMaps(p.binding.Namespace).Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{FieldManager: fieldManager})
 	}

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"knative.dev/pkg/controller"
+	"knative.dev/pkg/logging"
 	pkgreconciler "knative.dev/pkg/reconciler"
 
 	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
@@ -34,6 +34,14 @@ func (b *binder) FinalizeKind(ctx context.Context, binding *v1alpha1.EnvBinding)
 	}
 	controller.GetEventRecorder(ctx).Event(binding, corev1.EventTypeWarning, "UnbindFailed",
 		"Deletion waits until every subject is unbound: "+summarize(failed))
+	// Somebody may now force the finalizer off.
+	p.outOfReach = true
+	owned, _ := b.configMaps.List(binding) // while it is pending, the next try writes the trails
+	for _, configMap := range owned {
+		if err := p.writeTrail(ctx, configMap); err != nil {
+			logging.FromContext(ctx).Warnw("Cannot note the subjects on a ConfigMap", "configMap", configMap.Name, "error", err)
+		}
+	}
 	return retryLater(binding.DeletionTimestamp.Time)
 }
 
@@ -87,7 +95,7 @@ func (p *pass) dropConfigMaps(ctx context.Context, leave bool) error {
 		switch {
 		case !metav1.IsControlledBy(configMap, p.binding):
 		case leave:
-			err = errors.Join(err, p.disown(ctx, configMap.Name))
+			err = errors.Join(err, p.leave(ctx, configMap))
 		case orphaning:
 			err = errors.Join(err, p.configMaps.Release(ctx, configMap))
 		default:
@@ -101,9 +109,18 @@ func (p *pass) dropConfigMaps(ctx context.Context, leave bool) error {
 	return err
 }
 
-// disown keeps the garbage collector from a ConfigMap. The child controller then releases it.
-func (p *pass) disown(ctx context.Context, name string) error {
-	_, err := p.kube.CoreV1().ConfigMaps(p.binding.Namespace).
-		Patch(ctx, name, types.MergePatchType, []byte(`{"metadata":{"ownerReferences":null}}`), metav1.PatchOptions{FieldManager: fieldManager})
-	return err
+// leave lets a ConfigMap outlive its binding, by taking away its owner. The garbage collector
+// may already be deleting it, and then only our finalizer holds it. It then keeps its owner, so
+// that it stays as an orphan, and only stops blocking that owner's deletion.
+func (p *pass) leave(ctx context.Context, configMap metav1.Object) error {
+	edit := struct {
+		Owners          []metav1.OwnerReference `json:"ownerReferences"`
+		ResourceVersion string                  `json:"resourceVersion,omitempty"`
+	}{ResourceVersion: configMap.GetResourceVersion()}
+	if configMap.GetDeletionTimestamp() != nil || slices.Contains(p.binding.Finalizers, metav1.FinalizerDeleteDependents) {
+		owner := metav1.GetControllerOf(configMap)
+		owner.BlockOwnerDeletion = new(false)
+		edit.Owners = append(edit.Owners, *owner)
+	}
+	return editMetadata(ctx, p, configMap.GetName(), edit)
 }

@@ -98,13 +98,10 @@ func (w *world) lead(t *testing.T) {
 // Reconcile also runs the clean-ups that the pass asked for.
 func (w *world) Reconcile(ctx context.Context, key string) error {
 	result := w.impl.Reconciler.Reconcile(ctx, key)
-	for {
-		if worked, err := w.binder.configMaps.Step(ctx); err != nil {
-			return err
-		} else if !worked {
-			return result
-		}
+	if err := w.binder.configMaps.Drain(ctx); err != nil {
+		return err
 	}
+	return result
 }
 
 // given makes a row's reconcile start from a cluster that prepare has changed.

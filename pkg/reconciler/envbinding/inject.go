@@ -74,7 +74,7 @@ func (in entries) operations(w *workload, names naming) (operations []operation)
 			}
 			isOurs := func(e envEntry) bool {
 				ref := e.ValueFrom.ConfigMapKeyRef
-				return ref != nil && names.owns(ref.Name) || e.secret() != "" && e.secret() == had.Containers[c.Name][e.Name]
+				return ref != nil && names.owns(ref.Name) && ref.Key == keyOf(e.Name) || e.secret() != "" && e.secret() == had.Containers[c.Name][e.Name]
 			}
 			// A variable of the user's wins, as it does over envFrom.
 			env := slices.DeleteFunc(slices.Clone(wanted.env), func(e envEntry) bool {

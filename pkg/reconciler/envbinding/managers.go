@@ -48,7 +48,7 @@ func lastName(path fieldpath.Path) string { return ptr.Deref(path[len(path)-1].F
 func atomicLists(ours *fieldpath.Set) *fieldpath.Set {
 	lists := fieldpath.NewSet()
 	for path := range ours.Leaves().All() {
-		if slices.Contains([]string{"envFrom", "env", "containers", "initContainers"}, lastName(path)) {
+		if len(path) > 1 && slices.Contains([]string{"envFrom", "env", "containers", "initContainers"}, lastName(path)) {
 			lists.Insert(path)
 		}
 	}
@@ -120,7 +120,7 @@ func likelyOwn(w *workload, manager metav1.ManagedFieldsEntry, lists *fieldpath.
 				own.Insert(path)
 			}
 		case applied.Has(parent) && slices.ContainsFunc(w.containers(), func(c container) bool {
-			return (*key)[0].Value.Unstructured() == c.Name && lastName(path) == "envFrom" && c.hasUsersEnvFrom()
+			return len(*key) > 0 && (*key)[0].Value.Unstructured() == c.Name && lastName(path) == "envFrom" && c.hasUsersEnvFrom()
 		}):
 			own.Insert(path)
 		}

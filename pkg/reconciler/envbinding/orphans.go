@@ -25,16 +25,30 @@ var usualKinds = []v1alpha1.SubjectKind{
 	{APIVersion: "apps/v1", Kind: "Deployment"}, {APIVersion: "apps/v1", Kind: "StatefulSet"}, {APIVersion: "apps/v1", Kind: "DaemonSet"},
 }
 
-// trail returns the text of the binding's, or "" if the usual search will do.
+// trail returns the text of the binding's, or "" if the usual search will do. That search
+// passes over a kind that may not be read, so it will not do while the subjects are out of reach.
 func (p *pass) trail() string {
 	kinds := p.binding.Status.SubjectKinds
-	if p.account == "" && !slices.ContainsFunc(kinds, func(entry v1alpha1.SubjectKind) bool {
+	if p.account == "" && (!p.outOfReach || len(kinds) == 0) && !slices.ContainsFunc(kinds, func(entry v1alpha1.SubjectKind) bool {
 		return !slices.Contains(usualKinds, v1alpha1.SubjectKind{APIVersion: entry.APIVersion, Kind: entry.Kind})
 	}) {
 		return ""
 	}
 	text, _ := json.Marshal(trail{p.account, kinds}) // it holds only strings
 	return string(text)
+}
+
+// writeTrail brings the trail of a ConfigMap up to date.
+func (p *pass) writeTrail(ctx context.Context, configMap metav1.Object) error {
+	text := p.trail()
+	if configMap.GetAnnotations()[subjectsKey] == text {
+		return nil
+	}
+	annotations := map[string]*string{subjectsKey: nil}
+	if text != "" {
+		annotations[subjectsKey] = &text
+	}
+	return editMetadata(ctx, p, configMap.GetName(), map[string]map[string]*string{"annotations": annotations})
 }
 
 // unbindOrphan returns nil once no workload needs a ConfigMap whose binding has gone.
@@ -57,12 +71,13 @@ func (b *binder) unbindOrphan(ctx context.Context, configMap metav1.Object) erro
 		p.selection = selectionOf(successor)
 	}
 
-	var users []v1alpha1.SubjectKind
+	var users, unreadable []v1alpha1.SubjectKind
 	var errs []error
 	for _, entry := range found.Kinds {
 		workloads, err := p.readLive(ctx, entry)
 		switch {
 		case errors.Is(err, duck.ErrForbidden) && !hasTrail: // it could not have been bound either
+			unreadable = append(unreadable, entry)
 		case err != nil:
 			users = append(users, entry)
 		}
@@ -75,6 +90,9 @@ func (b *binder) unbindOrphan(ctx context.Context, configMap metav1.Object) erro
 				users = append(users, entry)
 			}
 		}
+	}
+	if len(unreadable) == len(found.Kinds) {
+		users = unreadable // the right to the kind that was bound has been taken away
 	}
 	failed, _ := p.unbindAll(ctx, users)
 	if err := errors.Join(append(errs, failed...)...); err != nil && !p.namespaceTerminating(ctx) {

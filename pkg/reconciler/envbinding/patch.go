@@ -34,19 +34,21 @@ func (p *pass) workloads(ctx context.Context, w *workload) (dynamic.ResourceInte
 // patch applies a plan, and then gives back the fields that this has taken from their
 // managers. It starts again from a live read when w turns out to be out of date. Waiting for
 // a wake would not do: an edit that we cannot see also moves the resourceVersion.
-func (p *pass) patch(ctx context.Context, w *workload, needs plan) error {
+//
+// It changes the template at most once, and reports whether it has, even if it then fails.
+func (p *pass) patch(ctx context.Context, w *workload, needs plan) (rolled bool, _ error) {
 	const attempts = 8
 	ctx = p.asAccount(ctx)
 	client, err := p.workloads(ctx, w)
 	if err != nil {
-		return p.failedWrite(err)
+		return false, p.failedWrite(err)
 	}
 	e := &edit{client: client, workload: w, needs: needs, outdated: len(needs(w)) == 0 || w.sharesAtomicList()}
 	for attempt := 1; attempt <= attempts; attempt++ {
 		wasLive := e.outdated
 		err = e.try(ctx)
 		if e.outdated = true; err == nil || wasLive && apierrors.IsNotFound(err) {
-			return nil
+			return e.applied, nil
 		}
 		// A stale index makes a patch invalid before its version is looked at.
 		if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) && (!apierrors.IsInvalid(err) || e.failedAt == e.Metadata.ResourceVersion) {
@@ -54,7 +56,7 @@ func (p *pass) patch(ctx context.Context, w *workload, needs plan) error {
 		}
 		e.failedAt = e.Metadata.ResourceVersion
 	}
-	return p.failedWrite(fmt.Errorf("cannot patch %s %q: %w", w.Kind, w.Metadata.Name, err))
+	return e.applied, p.failedWrite(fmt.Errorf("cannot patch %s %q: %w", w.Kind, w.Metadata.Name, err))
 }
 
 // An edit is the progress of one call of patch.
@@ -67,6 +69,8 @@ type edit struct {
 	// version at which the last one failed.
 	outdated bool
 	failedAt string
+	// applied says that the template has been changed, so that only the handing back is left.
+	applied bool
 	// managers are the workload's, if it has been read, and before those before it was patched.
 	managers, before []metav1.ManagedFieldsEntry
 }
@@ -77,7 +81,7 @@ func (e *edit) try(ctx context.Context) error {
 			return err
 		}
 	}
-	if operations := e.needs(e.workload); len(operations) > 0 {
+	if operations := e.needs(e.workload); len(operations) > 0 && !e.applied {
 		if err := e.apply(ctx, operations); err != nil {
 			return err
 		}
@@ -107,7 +111,7 @@ func (e *edit) apply(ctx context.Context, operations []operation) error {
 	if left := e.needs(e.workload); len(left) > 0 {
 		return fmt.Errorf("the server did not keep the change to %s; does the kind's schema have that field?", left[0].Path)
 	}
-	e.before = before
+	e.before, e.applied = before, true
 	return nil
 }
 

@@ -51,6 +51,8 @@ type pass struct {
 	selection       selection
 	// account is the one that sources are read and subjects patched as, or empty for the controller's.
 	account string
+	// outOfReach says that the subjects may not be read, or could not be unbound.
+	outOfReach bool
 
 	// owned is the binding's ConfigMaps as cached.
 	owned []*corev1.ConfigMap
@@ -87,13 +89,14 @@ func (b *binder) ReconcileKind(ctx context.Context, binding *v1alpha1.EnvBinding
 	// All reads come first, so that their watches start together.
 	values, unresolved := p.readValues(p.asAccount(ctx))
 	found := p.readSubjects(p.asAccount(ctx))
+	p.outOfReach = errors.Is(found.err, duck.ErrForbidden)
 	var unlisted error
 	p.owned, unlisted = b.configMaps.List(binding)
 
 	reads := errors.Join(slices.Concat(unresolved, []error{found.err, unlisted})...)
 	if errors.Is(reads, duck.ErrPending) {
 		// Acting on part of the picture would flip conditions after a restart.
-		if err := p.reportPending(ctx); err != nil {
+		if err := p.reportPending(ctx, reads); err != nil {
 			return err
 		}
 		return reads

@@ -2,6 +2,7 @@ package envbinding
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -59,6 +60,17 @@ func unbinds(name string) clienttesting.PatchActionImpl {
 func schedules(configMap, deleteAt string) clienttesting.PatchActionImpl {
 	return clienttesting.PatchActionImpl{Name: configMap, Patch: []byte(`{"metadata":{"annotations":{"duckwatch.dev/envbinding":` +
 		`"{\"v\":1,\"uid\":\"\",\"requestedAt\":\"2000-01-01T00:00:00Z\",\"deleteAt\":\"2000-01-01T` + deleteAt + `Z\"}"}}}`)}
+}
+
+const webTrail = `{"kinds":[{"apiVersion":"apps/v1","kind":"Deployment","name":"web"}]}`
+
+func withTrail(configMap *corev1.ConfigMap) *corev1.ConfigMap {
+	configMap.Annotations = map[string]string{"duckwatch.dev/subjects": webTrail}
+	return configMap
+}
+
+func notesTrail(configMap string) clienttesting.PatchActionImpl {
+	return clienttesting.PatchActionImpl{Name: configMap, Patch: fmt.Appendf(nil, `{"metadata":{"annotations":{"duckwatch.dev/subjects":%q}}}`, webTrail)}
 }
 
 var rolled = []string{"Normal Rolled Rolled Deployment web: new values of DB_URL"}
@@ -147,7 +159,7 @@ func TestReconcile(t *testing.T) {
 		Name:              "no clock starts while a subject cannot be read",
 		Objects:           objects{binding(converged(one)), database("two"), deployment("web", one), configMap("one")},
 		OtherTestData:     given(func(c *duckfake.Cluster) { c.Revoke(deploymentKind, "shop") }),
-		WantCreates:       objects{configMap("two")},
+		WantCreates:       objects{withTrail(configMap("two"))},
 		WantStatusUpdates: statuses(binding(converged(two), says("False", "Forbidden", "SubjectBound"))),
 		WantErr:           true,
 	}, {
@@ -231,7 +243,7 @@ func TestFinalize(t *testing.T) {
 		Name:         "a refused patch keeps the finalizer and says why",
 		Objects:      objects{binding(deleted, converged(one)), deployment("web", one), configMap("one")},
 		WithReactors: failing("patch", "deployments", errors.New("denied")),
-		WantPatches:  patches(unbinds("web")),
+		WantPatches:  patches(notesTrail(one), unbinds("web")),
 		WantCreates:  objects{probe},
 		WantEvents:   denied,
 		WantErr:      true,
@@ -239,7 +251,7 @@ func TestFinalize(t *testing.T) {
 		Name:         "a deletion in the foreground holds the ConfigMap while a subject is bound",
 		Objects:      objects{binding(deleted, foreground, converged(one)), deployment("web", one), collected},
 		WithReactors: failing("patch", "deployments", errors.New("denied")),
-		WantPatches:  patches(unbinds("web")),
+		WantPatches:  patches(notesTrail(one), unbinds("web")),
 		WantCreates:  objects{probe},
 		WantEvents:   denied,
 		WantErr:      true,

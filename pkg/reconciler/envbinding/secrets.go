@@ -34,7 +34,6 @@ type secretVersion struct {
 // if the account may watch it.
 func (p *pass) readSecretKey(ctx context.Context, variable v1alpha1.EnvVar, name string) (v1alpha1.SecretKey, error) {
 	key := v1alpha1.SecretKey{Variable: variable.Name, Secret: name, Key: variable.SecretKey, Optional: variable.Optional}
-	refusal := fmt.Errorf("%w: secretKey needs a serviceAccountName that may read Secret %q, or a controller that runs with --allow-secret-keys", duck.ErrRefused, name)
 	switch namespace := variable.From.Namespace; {
 	case len(validation.IsDNS1123Subdomain(name)) > 0:
 		return key, fmt.Errorf("%w: the field does not hold the name of a Secret", duck.ErrMisfit) // it may hold a secret
@@ -43,7 +42,7 @@ func (p *pass) readSecretKey(ctx context.Context, variable v1alpha1.EnvVar, name
 	case p.account == "" && p.settings.AllowSecretKeys:
 		return key, nil
 	case p.account == "":
-		return key, refusal
+		return key, refusedSecret(name)
 	}
 
 	// A new resourceVersion alone wakes only those who track an object.
@@ -62,13 +61,36 @@ func (p *pass) readSecretKey(ctx context.Context, variable v1alpha1.EnvVar, name
 			p.retry = p.retry || err != nil
 		}
 		if errors.Is(err, duck.ErrForbidden) {
-			return key, refusal
+			return key, refusedSecret(name)
 		}
 	}
 	if apierrors.IsNotFound(err) && key.Optional {
 		return key, nil
 	}
 	return key, err
+}
+
+func refusedSecret(name string) error {
+	return fmt.Errorf("%w: secretKey needs a serviceAccountName that may read Secret %q, or a controller that runs with --allow-secret-keys", duck.ErrRefused, name)
+}
+
+// checkLastSecrets fails unless the Secrets of the last good values may still be bound. The
+// right may have been taken away since, and the status may have been written by anybody.
+func (p *pass) checkLastSecrets(ctx context.Context) error {
+	if p.settings.AllowSecretKeys {
+		return nil
+	}
+	for _, key := range p.binding.Status.SecretKeys {
+		if p.account == "" {
+			return refusedSecret(key.Secret)
+		}
+		_, err := tracker.GetLive[secretVersion](p.asAccount(ctx), tracker.Reference{APIVersion: "v1", Kind: "Secret", Name: key.Secret})
+		if err != nil && !apierrors.IsNotFound(err) {
+			p.retry = true
+			return errors.Join(refusedSecret(key.Secret), err)
+		}
+	}
+	return nil
 }
 
 func (p *pass) lastVersionOf(secret string) string {

@@ -14,6 +14,7 @@ import (
 	"knative.dev/pkg/apis"
 
 	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
+	"github.com/duckwatch/duckwatch/pkg/conditions"
 	"github.com/duckwatch/duckwatch/pkg/duck"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
@@ -68,7 +69,21 @@ func (p *pass) report(ctx context.Context, unresolved, unbound []error) error {
 	if p.retry {
 		subject.Message = p.steadyMessage(subject)
 	}
-	return p.storeConditions(ctx, sources, subject)
+
+	// MarkFalse would give Ready the reason of the latest transition, so that
+	// it depended on history.
+	ready := sources
+	if sources.IsTrue() {
+		ready = subject
+	}
+	ready.Type, sources.Type, subject.Type = apis.ConditionReady, v1alpha1.ConditionSourcesResolved, v1alpha1.ConditionSubjectBound
+
+	status := &p.binding.Status
+	status.ObservedGeneration = p.binding.Generation
+	for _, condition := range []apis.Condition{ready, sources, subject} {
+		p.binding.GetConditionSet().Manage(status).SetCondition(condition)
+	}
+	return p.store(ctx)
 }
 
 // steadyMessage lets a failure that is retried change its wording only once a
@@ -84,28 +99,8 @@ func (p *pass) steadyMessage(subject apis.Condition) string {
 }
 
 // reportPending overwrites nothing that was said about this generation.
-func (p *pass) reportPending(ctx context.Context) error {
-	if p.binding.Status.ObservedGeneration == p.binding.Generation {
-		return nil
-	}
-	pending := apis.Condition{Status: corev1.ConditionUnknown, Reason: "Pending", Message: "waiting for a watch to sync"}
-	return p.storeConditions(ctx, pending, pending)
-}
-
-func (p *pass) storeConditions(ctx context.Context, sources, subject apis.Condition) error {
-	// MarkFalse would give Ready the reason of the latest transition, so that
-	// it depended on history.
-	ready := sources
-	if sources.IsTrue() {
-		ready = subject
-	}
-	ready.Type, sources.Type, subject.Type = apis.ConditionReady, v1alpha1.ConditionSourcesResolved, v1alpha1.ConditionSubjectBound
-
-	status := &p.binding.Status
-	status.ObservedGeneration = p.binding.Generation
-	for _, condition := range []apis.Condition{ready, sources, subject} {
-		p.binding.GetConditionSet().Manage(status).SetCondition(condition)
-	}
+func (p *pass) reportPending(ctx context.Context, pending error) error {
+	_ = conditions.Mark(p.binding, v1alpha1.ConditionSourcesResolved, pending) // it returns its argument
 	return p.store(ctx)
 }
 

@@ -39,7 +39,15 @@ type workload struct {
 }
 
 type podMetadata struct {
-	Annotations map[string]string `json:"annotations"`
+	Annotations map[string]annotation `json:"annotations"`
+}
+
+// An annotation of a custom kind's template need not be a string. One that is not reads as empty.
+type annotation string
+
+func (a *annotation) UnmarshalJSON(text []byte) error {
+	_ = json.Unmarshal(text, (*string)(a))
+	return nil
 }
 
 type podTemplate struct {
@@ -111,7 +119,7 @@ type secretsRecord struct {
 
 func (w *workload) secretsRecord(names naming) (record secretsRecord, text string) {
 	if template, _ := w.template(); template.Metadata != nil {
-		text = template.Metadata.Annotations[names.secretsKey()]
+		text = string(template.Metadata.Annotations[names.secretsKey()])
 		_ = json.Unmarshal([]byte(text), &record) // one that is absent or garbled lists nothing
 	}
 	return record, text

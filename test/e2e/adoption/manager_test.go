@@ -368,7 +368,7 @@ func TestTheManagerHasOurMetricsLogsAndDebugPage(t *testing.T) {
 	o := newManaged(t, env.Config(), options)
 	o.parents = parents
 	must(t, ctrlruntime.AddDebugPage(o))
-	o.reading(o.secretReader("wanted"))
+	o.reading(o.secretReader())
 	o.start()
 
 	for path, want := range map[string]string{

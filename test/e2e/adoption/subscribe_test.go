@@ -39,10 +39,10 @@ func (o *operator) withParent(namespace string) *operator {
 	return o
 }
 
-func (o *operator) secretReader(name string) func(context.Context) (string, error) {
+func (o *operator) secretReader() func(context.Context) (string, error) {
 	return func(ctx context.Context) (string, error) {
 		var secret corev1.Secret
-		err := o.GetClient().Get(ctx, client.ObjectKey{Namespace: o.parents.namespace, Name: name}, &secret)
+		err := o.GetClient().Get(ctx, client.ObjectKey{Namespace: o.parents.namespace, Name: "wanted"}, &secret)
 		return string(secret.Data["key"]), client.IgnoreNotFound(err)
 	}
 }
@@ -79,7 +79,7 @@ func TestUnderAttachEveryReadOfTheClientSubscribes(t *testing.T) {
 			var passes atomic.Int32
 			var seen []func() string
 			for _, read := range []func(context.Context) (string, error){
-				o.secretReader("wanted"), o.secretLister(client.HasLabels{"wanted"}), o.secretLister(byField),
+				o.secretReader(), o.secretLister(client.HasLabels{"wanted"}), o.secretLister(byField),
 				func(ctx context.Context) (string, error) { // unstructured, which the client reads live
 					secret := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1", "kind": "Secret"}}
 					err := o.GetClient().Get(ctx, client.ObjectKey{Namespace: namespace, Name: "wanted"}, secret)

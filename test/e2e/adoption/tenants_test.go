@@ -75,7 +75,7 @@ func TestEveryReadOfTheManagersClientIsMadeAsTheTenant(t *testing.T) {
 				must(t, err)
 			}
 			_, seen := o.reading(func(ctx context.Context) (string, error) {
-				return o.secretReader("wanted")(actingAs(ctx, allowed.User))
+				return o.secretReader()(actingAs(ctx, allowed.User))
 			})
 			c := o.started()
 
@@ -117,7 +117,7 @@ func TestTheManagersClientReadsAnotherCluster(t *testing.T) {
 
 	o := newManaged(t, env.Config(), confinedTo(namespace)).withParent(namespace)
 	_, seen := o.reading(func(ctx context.Context) (string, error) {
-		return o.secretReader("wanted")(duck.WithCluster(ctx, "edge", edge.Config()))
+		return o.secretReader()(duck.WithCluster(ctx, "edge", edge.Config()))
 	})
 	c, ctx := o.started(), duck.WithCluster(t.Context(), "edge", edge.Config())
 	becomes(t, "what the pass read", "there", seen)

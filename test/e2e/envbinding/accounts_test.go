@@ -138,17 +138,17 @@ func aRotationRolls(t *testing.T, s *shop) {
 	s.withPassword()
 	binder := env.ServiceAccount(t, s.namespace, "binder")
 	binder.Grant(t, s.namespace, testenv.Rule(databases.Resource()), writable(deployments), testenv.Rule(secrets))
-	original := s.deployment("web").Spec
+	original := s.deployment().Spec
 	s.bindWith("web", "serviceAccountName: binder, "+password)
 	waitRollouts := func(want int64) {
 		t.Helper()
 		testenv.Eventually(t, func() error {
-			if got := s.deployment("web").Generation - 1; got < want {
+			if got := s.deployment().Generation - 1; got < want {
 				return fmt.Errorf("%d rollouts", got)
 			}
 			return nil
 		})
-		s.settle("web", "")
+		s.settle("")
 		s.rollouts(want)
 	}
 	waitRollouts(1)
@@ -170,7 +170,7 @@ func aRotationRolls(t *testing.T, s *shop) {
 
 	s.delete(bindingResource, "web")
 	s.waitGone(bindingResource, "web")
-	if diff := cmp.Diff(original, s.deployment("web").Spec); diff != "" {
+	if diff := cmp.Diff(original, s.deployment().Spec); diff != "" {
 		t.Errorf("the Deployment (-original +now):\n%s", diff)
 	}
 }

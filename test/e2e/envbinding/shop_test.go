@@ -290,17 +290,18 @@ func (s *shop) bindWith(name, spec string) {
 	check(s.t, err)
 }
 
-// settle waits for a pass of a binding that begins after all writes so far, by an edit that
+// settle waits for a pass of the binding "web" that begins after all writes so far, by an edit that
 // changes no subject.
-func (s *shop) settle(name, reason string) {
+func (s *shop) settle(reason string) {
 	s.t.Helper()
+	const name = "web"
 	s.merge(bindingResource, name, fmt.Sprintf("spec: {retainFor: %v}", s.binding(name).Spec.RetainFor.Duration+time.Nanosecond))
 	s.waitReady(name, reason)
 }
 
-func (s *shop) deployment(name string) *appsv1.Deployment {
+func (s *shop) deployment() *appsv1.Deployment {
 	s.t.Helper()
-	deployment, err := s.deployments.Get(s.ctx, name, metav1.GetOptions{})
+	deployment, err := s.deployments.Get(s.ctx, "web", metav1.GetOptions{})
 	check(s.t, err)
 	return deployment
 }
@@ -308,7 +309,7 @@ func (s *shop) deployment(name string) *appsv1.Deployment {
 // rollouts checks how often the Deployment "web" has changed since it was made.
 func (s *shop) rollouts(want int64) {
 	s.t.Helper()
-	if got := s.deployment("web").Generation - 1; got != want {
+	if got := s.deployment().Generation - 1; got != want {
 		s.t.Fatalf("there have been %d rollouts, want %d", got, want)
 	}
 }

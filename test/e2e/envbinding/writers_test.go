@@ -57,9 +57,9 @@ func appliesBehaveAsIfNothingWereBound(t *testing.T, s *shop) {
 		expect(appWith("a"), "a")
 		s.bind("web", custom(kind, "web"), dbURL)
 		for _, step := range [][]string{{plainApp}, {appWith("b"), "b"}, {appWith("c"), "c"}} {
-			s.settle("web", "")
+			s.settle("")
 			testenv.Eventually(t, func() error { return s.checkEnv(kind.GVR(), "web", vars{"DB_URL": "one"}) })
-			s.settle("web", "")
+			s.settle("")
 			expect(step[0], step[1:]...)
 		}
 		testenv.Eventually(t, func() error { return s.checkEnv(kind.GVR(), "web", vars{"DB_URL": "one"}) })
@@ -109,7 +109,7 @@ func injectEnvSurvivesSyncsAndSparesTheUsersVariables(t *testing.T, s *shop) {
 	check(t, err)
 	s.waitBound("web", "one")
 	s.sync(deployments, theirs+", {name: side, image: side}")
-	s.settle("web", "")
+	s.settle("")
 	s.rollouts(1)
 
 	s.sync(deployments, theirs)
@@ -129,7 +129,7 @@ func injectEnvSurvivesSyncsAndSparesTheUsersVariables(t *testing.T, s *shop) {
 	s.waitEnv("web", vars{"DB_URL": "one", "SHARED": "Database"})
 	s.delete(bindingResource, "web")
 	s.waitGone(bindingResource, "web")
-	if d := s.deployment("web"); d.Spec.Template.Spec.Containers[0].Env != nil || slices.ContainsFunc(d.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager != "gitops" }) {
+	if d := s.deployment(); d.Spec.Template.Spec.Containers[0].Env != nil || slices.ContainsFunc(d.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager != "gitops" }) {
 		t.Errorf("the binding has left a trace: %+v", d)
 	}
 }
@@ -140,7 +140,7 @@ func aWriterThatRevertsIsNamedAndNotFought(t *testing.T, s *shop) {
 	s.bind("web", named("web"), dbURL)
 	reverts := 0
 	testenv.Eventually(t, func() error {
-		if d := s.deployment("web"); len(d.Spec.Template.Spec.Containers[0].EnvFrom) > 1 {
+		if d := s.deployment(); len(d.Spec.Template.Spec.Containers[0].EnvFrom) > 1 {
 			d.Spec.Template.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{d.Spec.Template.Spec.Containers[0].EnvFrom[0]}
 			if _, err := s.deployments.Update(s.ctx, d, metav1.UpdateOptions{FieldManager: "enforcer"}); err == nil {
 				reverts++

@@ -1,0 +1,15 @@
+// Package conditions sets a status condition from the error of a read, or of a whole reconcile.
+//
+// A tracked read is pending until its first answer arrives, also just after a restart, and that
+// says nothing about the object that is read. So [Mark], for Knative's conditions, and [Set],
+// for metav1.Condition, both follow this table:
+//
+//	The error is                                     The condition becomes
+//	nil                                              True
+//	pending, and the condition is of this generation what it was
+//	pending, otherwise                               Unknown, with the reason Pending
+//	anything else                                    False, with tracker.Reason and the error's text
+//
+// A restart thus changes no status, and a new generation is never reported as ready on the
+// strength of what an earlier one referred to. Joined errors count as pending if any of them is.
+package conditions

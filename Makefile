@@ -93,7 +93,7 @@ test-e2e: controlplane controller-manager ## Run the tests that need one
 	@go test -race -p 1 -parallel 12 -timeout 20m $(TEST_FLAGS) $$($(list-tests) | awk '/internal\/testenv/ { print $$1 }')
 
 .PHONY: test-outside
-test-outside: controlplane ## Build and run an operator in a module outside this checkout
+test-outside: controlplane ## Run duck-gen init outside this checkout, and its controller on a real server
 	hack/test-outside.sh
 
 .PHONY: test-versions
@@ -123,7 +123,7 @@ build-bench:
 	cd test/bench && go build -o ../../bin/bench .
 
 .PHONY: bench
-bench: controlplane build-bench ## Measure against the peers and rewrite docs/performance.md
+bench: controlplane build-bench ## Measure against the peers and rewrite the figures in docs/
 	cd test/bench && ../../bin/bench -publish ../../docs $(BENCH_FLAGS)
 
 .PHONY: bench-scale

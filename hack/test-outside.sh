@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Adopts duckwatch as an operator's author would, from a module outside this
 # checkout: once from a git URL and once from a module zip. Each time it runs the
-# commands of docs/duck-types.md, the unit tests on the fakes and a reconcile on a
-# real API server, and installs both commands.
+# commands of docs/tutorial.md, whose controller it then tries on a real API server,
+# and those of docs/duck-types.md, and installs both commands.
 #
 # The work tree is published under a version that no other run uses. Other modules
 # come from the configured GOPROXY into the usual module cache, which keeps the
@@ -106,53 +106,52 @@ build_zip() {
   echo "$version" >"$dir/list"
 }
 
-# Runs the shell block that follows <!-- test-outside: NAME --> in the docs.
+# Runs the shell block that follows <!-- test-outside: NAME --> in a page of the docs.
 run_docs() {
   local commands
-  commands=$(awk -v mark="<!-- test-outside: $1 -->" '
+  commands=$(awk -v mark="<!-- test-outside: $2 -->" '
     $0 == mark { found = 1 }
     inside && /^```/ { exit }
     inside { print }
-    found && /^```sh/ { inside = 1 }' "$work/repo/docs/duck-types.md")
-  [[ -n $commands ]] || fail "docs/duck-types.md has no block marked $1"
+    found && /^```sh/ { inside = 1 }' "$work/repo/docs/$1.md")
+  [[ -n $commands ]] || fail "docs/$1.md has no block marked $2"
   bash -euo pipefail -c "$commands"
-}
-
-# Copies the example's hand-written files into the current module.
-write() {
-  local file
-  (cd "$work/repo/examples/knative" && find "$@" -name '*.go' ! -name 'zz_generated.*') | while read -r file; do
-    mkdir -p "$(dirname "$file")"
-    sed "s#$module/examples/knative#example.com/deployer#" "$work/repo/examples/knative/$file" >"$file"
-  done
 }
 
 # Both routes use the same paths, so the second compiles little.
 adopt() (
   route=$1
   export GOPROXY=file://$work/proxy-$route,$upstream GONOPROXY=none GONOSUMDB=$module${unchecked:+,$unchecked}
-  rm -rf "$work/operator" "$work/bin"
-  mkdir "$work/operator"
-  cd "$work/operator"
+  rm -rf "$work/shop" "$work/generated" "$work/deployer" "$work/bin"
+  mkdir -p "$work/shop" "$work/deployer/apis"
+  cd "$work/shop"
 
-  say "$route: generating code by the docs"
-  go mod init example.com/deployer
-  write apis
-  run_docs install
+  say "$route: duck-gen init, and its test"
+  run_docs tutorial init
   [[ $(go list -m "$module") == "$module $version" ]] || fail "got $(go list -m "$module"), want $version"
-  run_docs duck
-  run_docs operator
-  diff -r config "$work/repo/examples/knative/config" || fail "the docs and examples/knative/generate.sh disagree"
-
-  say "$route: unit tests on the fakes"
-  write deployer main.go
-  cp "$work/repo/hack/testdata/outside/server_test.go" .
-  go mod tidy
   ! grep -q '^replace' go.mod || fail "the module needed a replace"
-  go test -race -count 1 ./deployer
+  go vet ./...
 
-  say "$route: reconciling on a real API server"
-  OUTSIDE_KUBECONFIG=$kubeconfig go test -race -count 1 .
+  say "$route: regenerating"
+  cp -R . "$work/generated"
+  rm -r pkg/client pkg/apis/shop/v1alpha1/zz_generated.* config/{crd,ducks,rbac}
+  hack/update-codegen.sh
+  diff -r . "$work/generated" || fail "hack/update-codegen.sh does not bring everything back"
+
+  say "$route: the tutorial on a real API server"
+  run_docs tutorial database
+  run_docs tutorial grant
+  cp "$work/repo/hack/testdata/outside/server_test.go" .
+  make build
+  OUTSIDE_KUBECONFIG=$kubeconfig go test -count 1 . -revoke="$([[ $route == zip ]] && echo true || echo false)"
+
+  say "$route: a duck type in an existing module"
+  cd "$work/deployer"
+  go mod init example.com/deployer
+  cp -R "$work/repo/examples/knative/apis/duck" apis
+  run_docs duck-types install
+  run_docs duck-types duck
+  diff -r config/ducks "$work/repo/examples/knative/config/ducks" || fail "the docs and examples/knative/generate.sh disagree"
 
   say "$route: go install"
   GOBIN=$work/bin go install "$module/cmd/controller@$version" "$module/cmd/duck-gen@$version"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Generates client/, config/ and the deep copies from apis/. A module of your
-# own takes the same steps: see docs/duck-types.md.
+# Generates client/, config/ and the deep copies from apis/. duck-gen init
+# writes such a script for a module of your own.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 rm -rf client config

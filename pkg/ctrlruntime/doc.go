@@ -1,9 +1,10 @@
 // Package ctrlruntime runs a controller-runtime operator on duckwatch.
 //
 // [NewManager] replaces ctrl.NewManager. The manager's client then caches only what is
-// read, and sees its own writes. [Attach] makes each reconcile a pass, so that a read
-// wakes the reconciled object when its answer changes, with no Watches, index or map
-// function. In a pass the reads of package tracker work too.
+// read, and sees its own writes. After [Attach], the reconciled object is enqueued
+// again whenever a read that its reconcile made would give another answer, with no Watches,
+// index or map function. Such a reconcile is called a pass, and the reads of package tracker
+// work in it too.
 //
 // Attach also works with a manager from ctrl.NewManager, for the reads of package tracker
 // alone. Its controllers then share one informer factory, which stops with them. To

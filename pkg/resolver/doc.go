@@ -2,6 +2,7 @@
 // reads.
 //
 // It gives the addresses that knative.dev/pkg/resolver gives, and fails where
-// that fails. It needs no informer of its own and no cluster-wide rights, never
-// waits, and has the guarantees of package tracker.
+// that fails. It needs no informer of its own and no cluster-wide rights. [Resolve]
+// never waits, and has the guarantees of package tracker. [ResolveLive] asks the
+// server instead, for finalizers and webhooks.
 package resolver

@@ -30,16 +30,16 @@
 //  5. Failure is a state of one reference, with a typed error that says what to
 //     do. Every change of state wakes the observer, so it need not poll. One bad
 //     kind, namespace or object harms no other.
-//  6. Nothing outlives its use. A pass that succeeds, requeues, or ends on errors of
-//     tracked reads other than duck.ErrPending, replaces the observer's
-//     dependencies with what it read. Any other pass keeps its own reads and
-//     those of the last pass that replaced them. A cached object and its watch
-//     go once they have had no reference for the idle grace. References made
-//     through Knative's interface keep its lease and its catch-up wake, and
-//     expire by timer.
+//  6. Nothing outlives its use. An observer depends on what its last complete pass
+//     read. A pass is complete if it succeeds, requeues, or ends on errors of tracked
+//     reads other than duck.ErrPending. The reads of any other pass are added to those
+//     of the last complete one. A cached object and its watch go once they have had no
+//     reference for the idle grace. A reference made through Knative's interface
+//     behaves as in Knative: a new one wakes its observer at once, and it expires when
+//     its lease runs out.
 //  7. Memory and bytes follow what is referenced, whatever else the cluster holds.
-//     The data of a Secret that nothing references is never asked for. Equal needs
-//     share a cached object and a watch across all controllers of the process.
+//     The data of a Secret that nothing references is never asked for. All
+//     controllers of the process that read an object share its cached value and its watch.
 //  8. A read is never older than a write that the factory has seen: see
 //     duck.ObserveWrites. It has the write, or is duck.ErrPending until it has.
 //
@@ -56,5 +56,5 @@
 // neither logged nor retried, since a wake will follow when it no longer holds.
 // A missing object satisfies apierrors.IsNotFound, and no other error does. The
 // rest match one of [ErrInvalidReference], [ErrFieldMissing] and the errors of
-// package duck, and [Reason] names them for a condition.
+// package duck, and [Reason] names them. Package conditions sets a condition from one.
 package tracker

@@ -12,11 +12,11 @@ func copyOfDocs(t *testing.T, extensions ...string) (dir string, read func(exten
 	t.Helper()
 	dir = t.TempDir()
 	for _, extension := range extensions {
-		name := "performance." + extension
+		name := published[extension]
 		check(os.WriteFile(filepath.Join(dir, name), must(os.ReadFile(filepath.Join("..", "..", "docs", name))), 0o600))
 	}
 	return dir, func(extension string) string {
-		return string(must(os.ReadFile(filepath.Join(dir, "performance."+extension))))
+		return string(must(os.ReadFile(filepath.Join(dir, published[extension]))))
 	}
 }
 
@@ -35,6 +35,7 @@ func TestPublishingMergesResultsAndShowsAMiss(t *testing.T) {
 	dir, read := copyOfDocs(t, "md")
 	for _, r := range []results{
 		{"selectors": {Medians: map[string]figures{ours: {perEvent: 1e-6}, knative: {perEvent: 1.2e-3}}}},
+		{"spread-100": {Medians: map[string]figures{ours: {kept: 1 << 20}}}},
 		{"latency": {Medians: map[string]figures{ours: {p50: 3e-3}, bareWatch: {p50: 2e-3}}}},
 	} {
 		if err := publish(dir, r); err != nil {
@@ -51,14 +52,14 @@ func TestPublishingMergesResultsAndShowsAMiss(t *testing.T) {
 			t.Errorf("the page lacks %q", want)
 		}
 	}
-	if err := xml.Unmarshal([]byte(read("svg")), new(struct{})); err != nil || !strings.Contains(read("svg"), "1.5× more, target missed") {
+	if err := xml.Unmarshal([]byte(read("svg")), new(struct{})); err != nil || !strings.Contains(read("svg"), "duckwatch, 100 references: 1.0 MiB") {
 		t.Errorf("the chart is wrong (%v):\n%s", err, read("svg"))
 	}
 }
 
 func TestAPageWithoutItsMarksIsLeftAlone(t *testing.T) {
 	dir, read := copyOfDocs(t)
-	check(os.WriteFile(filepath.Join(dir, "performance.md"), []byte("prose"), 0o600))
+	check(os.WriteFile(filepath.Join(dir, published["md"]), []byte("prose"), 0o600))
 	if err := publish(dir, nil); err == nil || read("md") != "prose" {
 		t.Errorf("got %v, and the page %q", err, read("md"))
 	}

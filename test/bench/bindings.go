@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,7 +35,7 @@ func bindingsWork(count int) work {
 		fatal(t, err)
 		defer events.Stop()
 
-		program := cmp.Or(os.Getenv("BENCH_CONTROLLER"), env.Build(t, "./cmd/controller"))
+		program := env.Build(t, "./cmd/controller")
 		start := time.Now()
 		controller := env.Exec(quiet{t}, testenv.Command{Path: program, Args: []string{"--disable-ha", "--kubeconfig", env.Kubeconfig(t, installed.Identity.Config())}})
 		defer controller.Kill()

@@ -12,10 +12,13 @@ import (
 	"strings"
 )
 
+// published names the files that hold the figures, by their format.
+var published = map[string]string{"json": "performance.json", "md": "benchmarks.md", "svg": "performance.svg"}
+
 // publish merges results into those stored in dir, and rewrites from them the
 // chart and the marked sections of the page.
 func publish(dir string, measured results) error {
-	path := func(extension string) string { return filepath.Join(dir, "performance."+extension) }
+	path := func(extension string) string { return filepath.Join(dir, published[extension]) }
 	all := results{}
 	stored, err := os.ReadFile(path("json"))
 	if err == nil {
@@ -43,7 +46,7 @@ func publish(dir string, measured results) error {
 		}
 		text = before + begin + "\n" + cmp.Or(s.text, "Not measured.\n") + "\n" + end + after
 	}
-	for extension, content := range map[string]string{"json": string(stored) + "\n", "md": text, "svg": chart(all, fullSize)} {
+	for extension, content := range map[string]string{"json": string(stored) + "\n", "md": text, "svg": chart(all)} {
 		if err := os.WriteFile(path(extension), []byte(content), 0o644); err != nil {
 			return err
 		}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/duckwatch/duckwatch/internal/scaffold"
 )
 
 var (
@@ -78,6 +80,14 @@ func TestGoSnippetsAreExcerptsOfCompiledCode(t *testing.T) {
 	for name, text := range files(t, ".go") {
 		sources[name] = lines(text)
 	}
+	// hack/test-outside.sh compiles the tutorial's module.
+	module, err := scaffold.Files(scaffold.Options{Module: "example.com/shop", Group: "shop.example.com", Kind: "Order"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, text := range module {
+		sources["the tutorial's "+name] = lines(string(text))
+	}
 	checked := 0
 	for page, text := range files(t, ".md") {
 		for _, block := range fence.FindAllStringSubmatch(text, -1) {
@@ -143,10 +153,15 @@ func anchors(page string) []string {
 
 func TestDocsNameOnlyTargetsThatTheMakefileHas(t *testing.T) {
 	makefile, checked := files(t, "Makefile")["Makefile"], 0
+	scaffolded := files(t, "Makefile.tmpl")["internal/scaffold/module/Makefile.tmpl"]
 	for page, text := range files(t, ".md") {
 		for _, match := range makeCommand.FindAllStringSubmatch(text, -1) {
 			checked++
-			if !strings.Contains(makefile, "\n"+match[1]+":") {
+			known := makefile
+			if page == "docs/tutorial.md" {
+				known += scaffolded
+			}
+			if !strings.Contains(known, "\n"+match[1]+":") {
 				t.Errorf("%s: the Makefile has no target %q", page, match[1])
 			}
 		}

@@ -1,65 +1,46 @@
-package main
+package shop
 
-// hack/test-outside.sh copies this file into the module that it creates. It uses
-// only what that module can import.
+// hack/test-outside.sh copies this file into the module that docs/tutorial.md makes. It takes
+// the tutorial's steps, with a client in place of kubectl.
 
 import (
 	"context"
+	"flag"
 	"os"
-	"sync"
+	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
-	"knative.dev/pkg/controller"
-	"knative.dev/pkg/injection"
+	"knative.dev/pkg/apis"
 	"sigs.k8s.io/yaml"
 
-	"example.com/deployer/deployer"
+	"example.com/shop/pkg/client/clientset/versioned"
 )
 
-const (
-	buildCRD = `
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: kanikobuilds.build.example.com}
-spec:
-  group: build.example.com
-  names: {kind: KanikoBuild, plural: kanikobuilds}
-  scope: Namespaced
-  versions:
-  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}`
+var revoke = flag.Bool("revoke", false, "also take the last step, which waits a minute")
 
-	web = `
-apiVersion: deploy.example.com/v1alpha1
-kind: Deployer
-metadata: {name: web, namespace: default}
-spec: {build: {apiVersion: build.example.com/v1, kind: KanikoBuild, name: app}}`
-
-	build = `
-apiVersion: build.example.com/v1
-kind: KanikoBuild
-metadata: {name: app, namespace: default}
-status:
-  image: `
-)
-
-func TestDeployerFollowsABuildOnARealServer(t *testing.T) {
+func TestTheTutorialsControllerSurvivesALateCRDAndARevokedRight(t *testing.T) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
 	kubeconfig := os.Getenv("OUTSIDE_KUBECONFIG")
 	if kubeconfig == "" {
 		t.Fatal("OUTSIDE_KUBECONFIG is not set: run hack/test-outside.sh")
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	if err != nil {
-		t.Fatal(err)
-	}
-	client, kube := dynamic.NewForConfigOrDie(config), kubernetes.NewForConfigOrDie(config)
+	must(err)
+	client, orders := dynamic.NewForConfigOrDie(config), versioned.NewForConfigOrDie(config).ShopV1alpha1().Orders("default")
 
 	eventually := func(what string, check func(context.Context) (bool, error)) {
 		t.Helper()
@@ -71,50 +52,58 @@ func TestDeployerFollowsABuildOnARealServer(t *testing.T) {
 			t.Fatalf("timed out waiting for %s; last error: %v", what, last)
 		}
 	}
-	apply := func(resource, text string) {
+	// apply returns the client of the last object.
+	apply := func(paths ...string) (resource dynamic.ResourceInterface) {
 		t.Helper()
-		o := &unstructured.Unstructured{}
-		if err := yaml.Unmarshal([]byte(text), o); err != nil {
-			t.Fatal(err)
+		for _, path := range paths {
+			text, err := os.ReadFile(path)
+			must(err)
+			for document := range strings.SplitSeq(strings.TrimPrefix(string(text), "---\n"), "\n---\n") {
+				o := &unstructured.Unstructured{}
+				must(yaml.Unmarshal([]byte(document), o))
+				gvr, _ := meta.UnsafeGuessKindToResource(o.GroupVersionKind())
+				resource = client.Resource(gvr).Namespace(o.GetNamespace())
+				eventually(o.GetName()+" to apply", func(ctx context.Context) (bool, error) {
+					_, err := resource.Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: "test"})
+					return err == nil, err
+				})
+			}
 		}
-		gvr := schema.FromAPIVersionAndKind(o.GetAPIVersion(), "").GroupVersion().WithResource(resource)
-		eventually(o.GetName()+" to apply", func(ctx context.Context) (bool, error) {
-			_, err := client.Resource(gvr).Namespace(o.GetNamespace()).Apply(ctx, o.GetName(), o, metav1.ApplyOptions{FieldManager: "test"})
-			return err == nil, err
+		return resource
+	}
+	expect := func(status, reason, endpoint string) {
+		t.Helper()
+		eventually(strings.Join([]string{status, reason, endpoint}, " "), func(ctx context.Context) (bool, error) {
+			order, err := orders.Get(ctx, "first", metav1.GetOptions{})
+			if err != nil {
+				return false, err
+			}
+			ready := order.Status.GetCondition(apis.ConditionReady)
+			return ready != nil && string(ready.Status) == status && ready.Reason == reason && order.Status.Endpoint == endpoint, nil
 		})
 	}
-	file := func(path string) string {
-		t.Helper()
-		text, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return string(text)
-	}
 
-	apply("clusterroles", file("config/ducks/build-role.yaml"))
-	apply("customresourcedefinitions", file("config/crd/deploy.example.com_deployers.yaml"))
-	apply("deployers", web)
+	apply("config/account.yaml", "config/crd/shop.example.com_orders.yaml", "config/ducks/backend-role.yaml", "config/rbac/role.yaml", "config/deployment.yaml")
+	controller := exec.CommandContext(t.Context(), "bin/controller", "--kubeconfig", kubeconfig, "--as", "system:serviceaccount:shop-system:controller")
+	controller.Env = append(os.Environ(), "SYSTEM_NAMESPACE=shop-system", "KNATIVE_HEALTH_PROBES_PORT=0", "PROFILING_PORT=0")
+	controller.Stdout, controller.Stderr = t.Output(), t.Output()
+	must(controller.Start())
+	t.Cleanup(func() { _ = controller.Wait() }) // the end of the test kills it
 
-	t.Setenv("SYSTEM_NAMESPACE", "default") // for an informer factory that main.go links
-	// These are sharedmain's steps, less the ports that it opens on every interface.
-	ctx, startInformers := injection.EnableInjectionOrDie(t.Context(), config)
-	impl := deployer.NewController(ctx, nil)
-	startInformers()
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		if err := controller.StartAll(ctx, impl); err != nil {
-			t.Error(err)
-		}
-	})
-	t.Cleanup(wg.Wait)
+	apply("config/sample.yaml")
+	expect("False", "UnknownKind", "")
+	databases := apply("crd.yaml", "database.yaml")
+	expect("False", "Forbidden", "")
+	bindings := apply("grant.yaml")
+	expect("True", "", "db-1:5432")
+	_, err = databases.Patch(t.Context(), "main", types.MergePatchType, []byte(`{"status": {"endpoint": "db-2:5432"}}`), metav1.PatchOptions{})
+	must(err)
+	expect("True", "", "db-2:5432")
 
-	apply("customresourcedefinitions", buildCRD)
-	for _, image := range []string{"app:1", "app:2"} {
-		apply("kanikobuilds", build+image)
-		eventually("the Deployment to run "+image, func(ctx context.Context) (bool, error) {
-			d, err := kube.AppsV1().Deployments("default").Get(ctx, "web", metav1.GetOptions{})
-			return err == nil && d.Spec.Template.Spec.Containers[0].Image == image, err
-		})
+	if *revoke {
+		must(bindings.Delete(t.Context(), "read-databases", metav1.DeleteOptions{}))
+		expect("False", "Forbidden", "db-2:5432")
+		apply("grant.yaml")
+		expect("True", "", "db-2:5432")
 	}
 }

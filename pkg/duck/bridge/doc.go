@@ -1,4 +1,4 @@
-// Package bridge implements Knative's duck.InformerFactory on the engine, so that its
+// Package bridge implements Knative's duck.InformerFactory on duckwatch, so that its
 // resolver, psbinding and generated duck injection run unchanged, and cache only what
 // they read.
 //
@@ -7,6 +7,6 @@
 // controller.GetTrackerLease has passed with no read of it.
 //
 // An informer holds what the listers have read, and its handlers hear of changes to that
-// and to nothing else. Neither they, nor the wakes of a tracker from reconciler.Attach,
-// run ahead of the listers.
+// and to nothing else. By the time that a handler runs, or a tracker from reconciler.Attach
+// enqueues an object, the listers have the change.
 package bridge

@@ -7,6 +7,8 @@
 // observers before it returns, and reads record no actions, so one reconcile in
 // a TableTest shows the whole behaviour.
 //
+// [Cluster.Share] brings in what a typed fake clientset writes.
+//
 // A test may replace the client with fakedynamicclient.With at any time before
 // it gives the context to tracker.New or reconciler.Attach.
 //

@@ -44,7 +44,16 @@ func NewController(ctx context.Context, _ configmap.Watcher) *controller.Impl {
 	if err != nil {
 		logging.FromContext(ctx).Fatalw("Cannot build the EnvBinding controller", zap.Error(err))
 	}
+	_ = bindinginformer.Get(ctx).Informer().SetTransform(dropManagedFields) // one that already runs just keeps them
 	return impl
+}
+
+// dropManagedFields saves memory. The server keeps them when an update leaves them out.
+func dropManagedFields(object any) (any, error) {
+	if binding, ok := object.(*v1alpha1.EnvBinding); ok && binding.ManagedFields != nil {
+		binding.ManagedFields = nil
+	}
+	return object, nil
 }
 
 func newController(ctx context.Context, options ...children.Option) (*controller.Impl, *binder, error) {

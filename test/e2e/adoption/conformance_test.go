@@ -13,6 +13,7 @@ import (
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
+	"github.com/duckwatch/duckwatch/pkg/client/clientset/versioned/scheme"
 	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/conditioned"
 	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/kresource"
 	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/podspecable"
@@ -370,9 +371,12 @@ func TestTheFakeMapsBuiltInKindsAsTheServerDoes(t *testing.T) {
 			if !stable || strings.Contains(want.Name, "/") || !strings.Contains(want.Verbs.String(), "watch") || strings.HasSuffix(gvk.Group, ".example.com") {
 				continue
 			}
-			checked++
 			got, err := factory.RESTMapping(ctx, gvk)
-			if err != nil {
+			// A server that is newer than client-go has more kinds in client-go's groups.
+			if err != nil && scheme.Scheme.IsGroupRegistered(gvk.Group) && !scheme.Scheme.Recognizes(gvk) {
+				continue
+			}
+			if checked++; err != nil {
 				t.Error(err)
 			} else if got.Resource.Resource != want.Name || (got.Scope.Name() == "namespace") != want.Namespaced {
 				t.Errorf("%v maps to %v in scope %s, want %+v", gvk, got.Resource, got.Scope.Name(), want)

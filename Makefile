@@ -78,7 +78,8 @@ demo: controlplane build ## Show the controller following a kind that it was not
 ##@ Test
 
 # Packages that start a control plane run one at a time, so that none starves
-# another. Their tests mostly wait, so more run at once than there are cores.
+# another. Their tests mostly wait, so more run at once than there are cores. Their results
+# are never cached, since go test cannot tell that the control plane is another.
 list-tests = go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./...
 
 .PHONY: test
@@ -90,7 +91,7 @@ test-unit: ## Run the tests that need no control plane
 
 .PHONY: test-e2e
 test-e2e: controlplane controller-manager ## Run the tests that need one
-	@go test -race -p 1 -parallel 12 -timeout 20m $(TEST_FLAGS) $$($(list-tests) | awk '/internal\/testenv/ { print $$1 }')
+	@go test -race -count 1 -p 1 -parallel 12 -timeout 20m $(TEST_FLAGS) $$($(list-tests) | awk '/internal\/testenv/ { print $$1 }')
 
 .PHONY: test-outside
 test-outside: controlplane ## Run duck-gen init outside this checkout, and its controller on a real server

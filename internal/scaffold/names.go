@@ -100,5 +100,7 @@ func checkKind(kind string) error {
 // canNamePackage reports whether generated code can use a word for a folder, a package and a variable.
 func canNamePackage(word string) bool {
 	return token.IsIdentifier(word) && gotypes.Universe.Lookup(word) == nil &&
-		!slices.Contains([]string{"main", "init", "internal", "vendor", "testdata"}, word)
+		!slices.Contains([]string{"main", "init", "internal", "vendor", "testdata"}, word) &&
+		// The generators find no name for an import that is called like the package that they write.
+		!slices.Contains([]string{"context", "errors", "fmt", "reflect", "strings", "sync", "time"}, word)
 }

@@ -50,6 +50,7 @@ func TestBadOptionsAreExplainedAndWriteNothing(t *testing.T) {
 		"must not end in List":         func(o *options) { o.Kind = "PriceList" },
 		"as in ShopPackage":            func(o *options) { o.Kind = "Package" },
 		"as in ShopVendor":             func(o *options) { o.Kind = "Vendor" },
+		"as in ShopContext":            func(o *options) { o.Kind = "Context" },
 		"2 to 59 characters":           func(o *options) { o.Kind = strings.Repeat("A", 60) },
 		"is not a checkout":            func(o *options) { o.Replace = "../../test/bench" },
 		"pass --replace":               func(o *options) { o.Version = "(devel)" },

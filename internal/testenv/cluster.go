@@ -115,7 +115,8 @@ func (e *Env) Streaming(t TB) *Env {
 		SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
 	})
 	if apierrors.IsInvalid(err) {
-		return New(t, WithAPIServerFlag("feature-gates", "WatchList=true"))
+		// Without the second, 1.30 does not bring its cache up to the version that a stream waits for.
+		return New(t, WithAPIServerFlag("feature-gates", "WatchList=true,ConsistentListFromCache=true"))
 	}
 	must(t, "asking for a streamed initial state", err)
 	stream.Stop()

@@ -58,9 +58,10 @@ func TestStreamFaultsReachTheClientInBothEncodings(t *testing.T) {
 					if name == "expired" && i == 0 && !apierrors.IsResourceExpired(apierrors.FromObject(event.Object)) {
 						t.Errorf("the error is %v, want 410 Expired", event.Object)
 					}
-					if object, ok := event.Object.(*corev1.ConfigMap); ok && event.Type == watch.Added {
-						object.Data = map[string]string{"edit": env.Name("edit")}
-						_, err := client.Update(t.Context(), object, metav1.UpdateOptions{})
+					// An edit before the bookmark has arrived may overtake it on an old server.
+					if i+1 < len(test.want) && test.want[i+1] == watch.Modified {
+						edited := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Data: map[string]string{"edit": env.Name("edit")}}
+						_, err := client.Update(t.Context(), edited, metav1.UpdateOptions{})
 						check(t, err)
 					}
 				}

@@ -9,7 +9,11 @@ import (
 
 	"go.uber.org/goleak"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 	knativeduck "knative.dev/pkg/apis/duck"
@@ -111,4 +115,29 @@ func TestAHandlerHearsOfADeletionThatFollowsAReadAtOnce(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAKindOfSeveralWordsIsReadOnTheFakeAndFailsAsItIsTold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		kind := schema.FromAPIVersionAndKind("build.example.com/v1", "KanikoBuild")
+		build := &unstructured.Unstructured{}
+		build.SetGroupVersionKind(kind)
+		build.SetNamespace("shop")
+		build.SetName("app")
+		ctx, _ := fakedynamicclient.With(t.Context(), runtime.NewScheme(), build)
+		ctx, cluster := duckfake.With(ctx)
+		cluster.InstallKind(duckfake.Kind{GroupVersionKind: kind})
+
+		_, lister, err := bridge.NewInformerFactory(ctx, &duckv1.KResource{}).Get(ctx, kind.GroupVersion().WithResource("kanikobuilds"))
+		if err == nil {
+			_, err = lister.Get("shop/app")
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		cluster.Revoke(kind.GroupKind(), "shop")
+		if _, err := lister.Get("shop/app"); !apierrors.IsForbidden(err) {
+			t.Errorf("after a revocation: %v", err)
+		}
+	})
 }

@@ -2,12 +2,16 @@ package envbinding
 
 import (
 	"encoding/json"
+	"errors"
 	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clienttesting "k8s.io/client-go/testing"
 	fakekubeclient "knative.dev/pkg/client/injection/kube/client/fake"
 	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
 
@@ -109,5 +113,28 @@ func TestWhatOnlyLooksLikeOursIsLeftAlone(t *testing.T) {
 		"env": [{"name": "ALIAS", "valueFrom": {"configMapKeyRef": {"name": "`+one+`", "key": "DB_URL"}}}]}]}}}}`), &w))
 	if operations := (entries{configMap: one, envFrom: true}).operations(&w, namingOf(binding())); len(operations) > 0 {
 		t.Errorf("it needs %v", operations)
+	}
+}
+
+func TestAWriterThatRevertsBeforeTheHandBackCostsOneRollAndOneToken(t *testing.T) {
+	rolls := 0
+	b := binding(converged(one))
+	w := newWorld(t, objects{b, database("one"), deployment("web", "theirs"), configMap("one")}, func(action clienttesting.Action) (bool, runtime.Object, error) {
+		patch, ok := action.(clienttesting.PatchAction)
+		if !ok || action.GetResource().Resource != "deployments" {
+			return false, nil, nil
+		}
+		if strings.Contains(string(patch.GetPatch()), "managedFields") {
+			return true, nil, apierrors.NewConflict(action.GetResource().GroupResource(), "web", errors.New("reverted"))
+		}
+		rolls++
+		bound := deployment("web", "theirs", one) // the stored one stays as it was
+		bound.APIVersion, bound.Kind = "apps/v1", "Deployment"
+		bound.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: fieldManager, FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:envFrom":{}}}`)}}
+		return true, bound, nil
+	})
+	w.after(t)
+	if tokens := w.binder.begin(b).brake("web").Tokens(); rolls != 1 || tokens >= freeRolls {
+		t.Errorf("%d rolls left %v tokens", rolls, tokens)
 	}
 }

@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	kubescheme "k8s.io/client-go/kubernetes/scheme"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
-	"github.com/duckwatch/duckwatch/pkg/client/clientset/versioned/scheme"
 	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/conditioned"
 	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/kresource"
 	"github.com/duckwatch/duckwatch/pkg/client/injection/ducks/podspecable"
@@ -373,7 +373,7 @@ func TestTheFakeMapsBuiltInKindsAsTheServerDoes(t *testing.T) {
 			}
 			got, err := factory.RESTMapping(ctx, gvk)
 			// A server that is newer than client-go has more kinds in client-go's groups.
-			if err != nil && scheme.Scheme.IsGroupRegistered(gvk.Group) && !scheme.Scheme.Recognizes(gvk) {
+			if err != nil && kubescheme.Scheme.IsGroupRegistered(gvk.Group) && !kubescheme.Scheme.Recognizes(gvk) {
 				continue
 			}
 			if checked++; err != nil {

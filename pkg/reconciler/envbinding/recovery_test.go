@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clienttesting "k8s.io/client-go/testing"
@@ -131,7 +132,8 @@ func TestAWriterThatRevertsBeforeTheHandBackCostsOneRollAndOneToken(t *testing.T
 		bound := deployment("web", "theirs", one) // the stored one stays as it was
 		bound.APIVersion, bound.Kind = "apps/v1", "Deployment"
 		bound.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: fieldManager, FieldsV1: metav1.NewFieldsV1(`{"f:spec":{"f:envFrom":{}}}`)}}
-		return true, bound, nil
+		content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(bound)
+		return true, &unstructured.Unstructured{Object: content}, err
 	})
 	w.after(t)
 	if tokens := w.binder.begin(b).brake("web").Tokens(); rolls != 1 || tokens >= freeRolls {

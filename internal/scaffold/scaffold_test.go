@@ -107,10 +107,10 @@ func TestGoModHasTheVersionOrTheCheckoutAndKeepsWhatItHad(t *testing.T) {
 
 func TestAnyGroupGetsAPackageThatGoAccepts(t *testing.T) {
 	for group, want := range map[string]string{
-		" shop.example.com\n": "shop", "web-shop.example.com": "webshop", "3scale.net": "api3scale", "go.example.com": "apigo", "duck.example.com": "apiduck",
+		"shop.example.com": "shop", "web-shop.example.com": "webshop", "3scale.net": "api3scale", "go.example.com": "apigo", "duck.example.com": "apiduck",
 	} {
 		o := shop()
-		o.Group = group
+		o.Group = " " + group + "\n" // as pasted
 		if files, err := scaffold.Files(o); err != nil || files["pkg/apis/"+want+"/v1alpha1/types.go"] == nil {
 			t.Errorf("%q has no package %s: %v", group, want, err)
 		}

@@ -148,7 +148,7 @@ func aRotationRolls(t *testing.T, s *shop) {
 			}
 			return nil
 		})
-		s.settle("")
+		s.settle()
 		s.rollouts(want)
 	}
 	waitRollouts(1)

@@ -131,8 +131,8 @@ func aStalledRolloutKeepsItsConfigMap(t *testing.T, s *shop) {
 	s.merge(bindingResource, "web", "spec: {retainFor: 0s}")
 	s.setEndpoint("three")
 	third := s.waitBound("web", "three")
-	s.settle("")
-	s.settle("")
+	s.settle()
+	s.settle()
 	s.waitConfigMaps(append(first, third)...)
 	setStatus(2)
 	s.waitConfigMaps(third)
@@ -148,7 +148,7 @@ func configMapsThatLostTheirOwnerAreAdopted(t *testing.T, s *shop) {
 	check(t, err)
 	entry := "{configMapRef: {name: " + name + "}}"
 	s.merge(deploymentResource, "web", "spec: {template: {spec: {containers: [{name: app, image: app, envFrom: ["+entry+", "+entry+"]}]}}}")
-	s.settle("")
+	s.settle()
 
 	s.setEndpoint("two")
 	s.waitConfigMaps(s.waitBound("web", "two"))

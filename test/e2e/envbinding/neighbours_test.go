@@ -154,8 +154,8 @@ func everyPodsConfigMapStays(t *testing.T, s *shop) {
 	for _, endpoint := range []string{"one", "two", "three"} {
 		s.setEndpoint(endpoint)
 		current := s.waitBound("web", endpoint)
-		s.settle("") // the rollout stalls meanwhile, for longer than retainFor
-		s.settle("")
+		s.settle() // the rollout stalls meanwhile, for longer than retainFor
+		s.settle()
 		s.finishRollout("web")
 		s.waitConfigMaps(current)
 	}

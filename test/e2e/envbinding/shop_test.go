@@ -292,11 +292,11 @@ func (s *shop) bindWith(name, spec string) {
 
 // settle waits for a pass of the binding "web" that begins after all writes so far, by an edit that
 // changes no subject.
-func (s *shop) settle(reason string) {
+func (s *shop) settle() {
 	s.t.Helper()
 	const name = "web"
 	s.merge(bindingResource, name, fmt.Sprintf("spec: {retainFor: %v}", s.binding(name).Spec.RetainFor.Duration+time.Nanosecond))
-	s.waitReady(name, reason)
+	s.waitReady(name, "")
 }
 
 func (s *shop) deployment() *appsv1.Deployment {

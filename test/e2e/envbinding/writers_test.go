@@ -57,9 +57,9 @@ func appliesBehaveAsIfNothingWereBound(t *testing.T, s *shop) {
 		expect(appWith("a"), "a")
 		s.bind("web", custom(kind, "web"), dbURL)
 		for _, step := range [][]string{{plainApp}, {appWith("b"), "b"}, {appWith("c"), "c"}} {
-			s.settle("")
+			s.settle()
 			testenv.Eventually(t, func() error { return s.checkEnv(kind.GVR(), "web", vars{"DB_URL": "one"}) })
-			s.settle("")
+			s.settle()
 			expect(step[0], step[1:]...)
 		}
 		testenv.Eventually(t, func() error { return s.checkEnv(kind.GVR(), "web", vars{"DB_URL": "one"}) })
@@ -109,7 +109,7 @@ func injectEnvSurvivesSyncsAndSparesTheUsersVariables(t *testing.T, s *shop) {
 	check(t, err)
 	s.waitBound("web", "one")
 	s.sync(deployments, theirs+", {name: side, image: side}")
-	s.settle("")
+	s.settle()
 	s.rollouts(1)
 
 	s.sync(deployments, theirs)

@@ -115,7 +115,7 @@ func (w *Watch) sync(ctx context.Context) (kubeapi.Stream, error) {
 
 	stream, err := w.readInitial(ctx, w.page)
 	switch {
-	case w.listDenied(err) && (errors.Is(refusal, errNoEndBookmark) || kubeapi.Code(refusal) == http.StatusInternalServerError):
+	case w.listDenied(err) && (errors.Is(refusal, errNoEndBookmark) || kubeapi.Code(refusal) >= http.StatusInternalServerError && kubeapi.Code(refusal) != http.StatusNotImplemented):
 		// The stream may well work the next time, and then no right is missing.
 		return nil, fmt.Errorf("%w, and a LIST is forbidden", refusal)
 	case err == nil && w.shared.streaming.noteRefusal(resource):
@@ -156,6 +156,8 @@ func (w *Watch) readInitial(ctx context.Context, read func(context.Context, Init
 func refusesStreaming(err error) bool {
 	switch kubeapi.Code(err) {
 	case http.StatusBadRequest, http.StatusUnprocessableEntity, http.StatusInternalServerError, http.StatusNotImplemented:
+		return true
+	case http.StatusGatewayTimeout: // its cache cannot catch up with etcd, which a LIST can read instead
 		return true
 	}
 	return errors.Is(err, errNoEndBookmark)

@@ -77,6 +77,7 @@ func TestAServerThatCannotStreamGetsAPagedListAndOneLogLine(t *testing.T) {
 	for cause, fault := range map[string]proxy.Fault{
 		"sendInitialEvents is forbidden": proxy.RefuseStreaming(),
 		"no progress notifications":      proxy.StreamError(http.StatusInternalServerError, "no progress notifications"),
+		"Too large resource version":     proxy.StreamError(http.StatusGatewayTimeout, "Too large resource version"),
 		"no end bookmark":                proxy.DropEndBookmark(),
 	} {
 		t.Run(cause, func(t *testing.T) {

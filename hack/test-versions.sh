@@ -3,7 +3,7 @@
 #
 #   1.30       the end-to-end tests on that release, from conda-forge (needs micromamba)
 #   newest     the same on the newest release of Kubernetes, built from source
-#   libraries  the unit tests with the newest controller-runtime and client-go
+#   libraries  the unit tests with the newest controller-runtime and client-go that this Go builds
 #
 # The control planes are kept under bin/versions.
 set -euo pipefail
@@ -33,9 +33,25 @@ from_source() (
     go build -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$1" -o "$assets/" ./...
 )
 
+# Prints the newest release of client-go that the installed Go can build.
+newest_client_go() {
+  local have release needs
+  have=$(go env GOVERSION)
+  for release in $(go list -m -versions k8s.io/client-go | tr ' ' '\n' | grep -E '^v0\.[0-9]+\.[0-9]+$' | sort -rV); do
+    needs=go$(go list -m -f '{{.GoVersion}}' "k8s.io/client-go@$release") || return
+    if printf '%s\n' "$needs" "$have" | sort -CV; then
+      echo "$release"
+      return
+    fi
+    echo "client-go $release is left out: it needs $needs, and this is $have" >&2
+  done
+  return 1
+}
+
 with_newest_libraries() (
   git ls-files -z --cached --others --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -x -C "$work" && cd "$work" || return
-  go get sigs.k8s.io/controller-runtime@latest k8s.io/{client-go,api,apimachinery,apiextensions-apiserver}@latest && go mod tidy || return
+  release=$(newest_client_go) || return
+  go get sigs.k8s.io/controller-runtime@latest k8s.io/{client-go,api,apimachinery,apiextensions-apiserver}@"$release" && go mod tidy || return
   go list -m sigs.k8s.io/controller-runtime k8s.io/client-go
   go vet ./... && go test ./pkg/... ./examples/...
 )

@@ -19,8 +19,11 @@ from_conda() {
     echo "Kubernetes $1 comes from conda-forge: install micromamba" >&2
     return 1
   fi
-  micromamba create --yes --quiet --prefix "${assets%/bin}" --override-channels --channel conda-forge "kubernetes-server=$1" etcd
+  micromamba create --yes --quiet --prefix "${assets%/bin}" --override-channels --channel conda-forge "kubernetes-server=$1"
 }
+
+# conda-forge's etcd is too old for a server to stream a watch's initial state.
+with_our_etcd() { KUBEBUILDER_ASSETS='' make controlplane && ln -sf "$root/bin/etcd" "$assets/etcd"; }
 
 # Kubernetes' module names its staging modules at v0.0.0, so each is replaced by its release.
 from_source() (
@@ -38,7 +41,7 @@ newest_client_go() {
   local have release needs
   have=$(go env GOVERSION)
   for release in $(go list -m -versions k8s.io/client-go | tr ' ' '\n' | grep -E '^v0\.[0-9]+\.[0-9]+$' | sort -rV); do
-    needs=go$(go list -m -f '{{.GoVersion}}' "k8s.io/client-go@$release") || return
+    needs=$(awk '$1 == "go" { print "go" $2 }' "$(go list -m -f '{{.GoMod}}' "k8s.io/client-go@$release")") || return
     if printf '%s\n' "$needs" "$have" | sort -CV; then
       echo "$release"
       return
@@ -67,7 +70,7 @@ check() {
     assets=$root/bin/versions/$release
     from_source "$release" || return
     ;;
-  *) from_conda "$1" || return ;;
+  *) from_conda "$1" && with_our_etcd || return ;;
   esac
   "$assets/kube-apiserver" --version
   KUBEBUILDER_ASSETS=$assets make test-e2e

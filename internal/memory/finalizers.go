@@ -1,6 +1,8 @@
 package memory
 
 import (
+	"cmp"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,10 +22,18 @@ type finalizers struct {
 func (f finalizers) Handles(action clienttesting.Action) bool {
 	f.source.mu.Lock()
 	defer f.source.mu.Unlock()
-	return f.source.enforcesFinalizers && action.GetVerb() == "delete"
+	return f.source.enforcesFinalizers && (action.GetVerb() == "delete" || action.GetVerb() == "update")
 }
 
 func (f finalizers) React(action clienttesting.Action) (bool, runtime.Object, error) {
+	if update, ok := action.(clienttesting.UpdateActionImpl); ok {
+		// No update can take a deletion back.
+		if o, err := meta.Accessor(update.Object); err == nil {
+			for _, stored := range f.store.get(update.Resource, update.Namespace, o.GetName()) {
+				o.SetDeletionTimestamp(cmp.Or(stored.GetDeletionTimestamp(), o.GetDeletionTimestamp()))
+			}
+		}
+	}
 	deletion, ok := action.(clienttesting.DeleteAction)
 	if !ok {
 		return false, nil, nil

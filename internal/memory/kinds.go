@@ -2,7 +2,9 @@ package memory
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -87,9 +89,37 @@ func (s *Source) serve(added Kind, declared bool) {
 }
 
 // usualVersions are tried for a reference that names none.
-var usualVersions = []string{
-	"v1", "v1beta1", "v1beta2", "v1beta3", "v1alpha1", "v1alpha2", "v1alpha3", "v1alpha4",
-	"v2", "v2beta1", "v2beta2", "v2alpha1", "v3",
+var usualVersions = func() (versions []string) {
+	for major := range 5 {
+		versions = append(versions, fmt.Sprint("v", major))
+		for minor := range 10 {
+			versions = append(versions, fmt.Sprint("v", major, "alpha", minor), fmt.Sprint("v", major, "beta", minor))
+		}
+	}
+	return versions
+}()
+
+// plurals returns the resources that a kind may have where client-go's guess is wrong.
+func plurals(kind string) []string {
+	singular := strings.ToLower(kind)
+	return []string{singular + "s", singular + "es", singular}
+}
+
+// discoverResource looks for the kind of a resource. A kind of one word can be guessed back from
+// its plural. Any other is known once a reference has named it.
+func (s *Source) discoverResource(gvr schema.GroupVersionResource) {
+	for plural, singular := range map[string]string{"s": "", "es": "", "ies": "y"} {
+		if stem, ok := strings.CutSuffix(gvr.Resource, plural); ok && stem != "" {
+			s.discover(gvr.GroupVersion().WithKind(strings.ToUpper(stem[:1]) + stem[1:] + singular))
+		}
+	}
+	for _, k := range s.kinds {
+		if !k.declared && k.Group == gvr.Group && k.resource != gvr.Resource && slices.Contains(plurals(k.Kind), gvr.Resource) {
+			s.serve(Kind{GroupVersionKind: k.WithVersion(k.versions[0]), Resource: gvr.Resource}, false)
+			s.learn()
+			s.catalog = s.newCatalog()
+		}
+	}
 }
 
 // discover serves the versions of a kind that the client was made with, through its scheme or
@@ -104,8 +134,14 @@ func (s *Source) discover(wanted schema.GroupVersionKind) {
 		gvk := wanted.GroupKind().WithVersion(version)
 		gvr := gvk.GroupVersion().WithResource(guessResource(gvk))
 		list, err := s.store.tracker.List(gvr, gvk, "")
-		if err == nil && (!builtIn().groups.Has(gvk.Group) || meta.LenList(list) > 0) {
-			s.serve(Kind{GroupVersionKind: gvk}, false)
+		if err != nil || builtIn().groups.Has(gvk.Group) && meta.LenList(list) == 0 {
+			continue
+		}
+		s.serve(Kind{GroupVersionKind: gvk}, false)
+		for _, resource := range plurals(gvk.Kind) {
+			if objects := s.store.list(gvk.GroupVersion().WithResource(resource), gvk); len(objects) > 0 && objects[0].GetKind() == gvk.Kind {
+				s.serve(Kind{GroupVersionKind: gvk, Resource: resource}, false)
+			}
 		}
 	}
 	s.learn()

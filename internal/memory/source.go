@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -142,13 +141,7 @@ func (s *Source) RESTMapping(_ context.Context, gvk schema.GroupVersionKind) (*m
 func (s *Source) KindFor(_ context.Context, resource schema.GroupVersionResource) (schema.GroupVersionKind, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A client files its objects under a plural made from the kind, so a kind of one word can
-	// be guessed back. Any other is known once a reference has named it.
-	for plural, singular := range map[string]string{"s": "", "es": "", "ies": "y"} {
-		if stem, ok := strings.CutSuffix(resource.Resource, plural); ok && stem != "" {
-			s.discover(resource.GroupVersion().WithKind(strings.ToUpper(stem[:1]) + stem[1:] + singular))
-		}
-	}
+	s.discoverResource(resource)
 	return s.catalog.KindFor(resource)
 }
 

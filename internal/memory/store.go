@@ -1,6 +1,8 @@
 package memory
 
 import (
+	"sync"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -17,6 +19,9 @@ import (
 // Source's lock guards it.
 type store struct {
 	tracker clienttesting.ObjectTracker
+	// requests makes those of clients that share the store take turns, since a patch reads
+	// and then writes. It is taken before the Source's lock.
+	requests sync.Mutex
 	// created holds every name created through the client, because the tracker
 	// can list only the kinds that the client's scheme has a list type for.
 	created map[schema.GroupVersionResource]sets.Set[types.NamespacedName]
@@ -60,6 +65,12 @@ type reactor struct {
 func (*reactor) Handles(clienttesting.Action) bool { return true }
 
 func (r *reactor) React(action clienttesting.Action) (bool, runtime.Object, error) {
+	r.store.requests.Lock()
+	defer r.store.requests.Unlock()
+	r.source.mu.Lock()
+	r.source.discoverResource(action.GetResource())
+	r.source.mu.Unlock()
+
 	for _, next := range append([]clienttesting.Reactor{finalizers{r.source, r.store}}, r.chain...) {
 		if !next.Handles(action) {
 			continue

@@ -41,7 +41,9 @@ func namesOf(o Options) (names, error) {
 		return n, err
 	}
 	label, _, _ := strings.Cut(n.Group, ".")
-	n.Namespace = fmt.Sprintf("%.56s-system", label)
+	if n.Namespace = fmt.Sprintf("%.56s-system", label); label == "kube" || label == "duckwatch" {
+		n.Namespace = label + "-operator-system" // the other is taken
+	}
 	if n.GroupDir = strings.ReplaceAll(label, "-", ""); !canNamePackage(n.GroupDir) || n.GroupDir == "duck" {
 		n.GroupDir = "api" + n.GroupDir
 	}

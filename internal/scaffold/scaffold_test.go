@@ -116,3 +116,11 @@ func TestAnyGroupGetsAPackageThatGoAccepts(t *testing.T) {
 		}
 	}
 }
+
+func TestTheControllerGetsNoNamespaceOfKubernetes(t *testing.T) {
+	o := shop()
+	o.Group = "kube.example.com"
+	if files, err := scaffold.Files(o); err != nil || strings.Contains(string(files["config/account.yaml"]), "kube-system") {
+		t.Errorf("%v, and the account is:\n%s", err, files["config/account.yaml"])
+	}
+}

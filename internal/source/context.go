@@ -9,7 +9,10 @@ import (
 
 // A Handle holds a Source. duck.InformerFactory is defined as this type, so
 // that other packages of this module reach the Source and users do not.
-type Handle struct{ source Source }
+type Handle struct {
+	source Source
+	fake   bool
+}
 
 // NewHandle wraps s.
 func NewHandle(s Source) *Handle { return &Handle{source: s} }
@@ -27,6 +30,7 @@ type providerKey struct{}
 type holder struct {
 	handle  *Handle
 	provide Provider
+	fake    bool
 }
 
 // With returns a context that holds h.
@@ -42,16 +46,16 @@ func WithProvider(ctx context.Context, p Provider) context.Context {
 // Has reports whether ctx holds a Handle, without building it.
 func Has(ctx context.Context) bool { return ctx.Value(providerKey{}) != nil }
 
-type fakeKey struct{}
-
-// AsFake notes that the Provider of ctx is the in-memory one.
-func AsFake(ctx context.Context) context.Context {
-	return context.WithValue(ctx, fakeKey{}, ctx.Value(providerKey{}))
+// WithFake is WithProvider for a Provider that returns h, and marks h as the in-memory one.
+func WithFake(ctx context.Context, h *Handle, p Provider) context.Context {
+	h.fake = true
+	return context.WithValue(ctx, providerKey{}, &holder{provide: p, fake: true})
 }
 
-// IsFake reports whether ctx still has the Provider that AsFake was called for.
+// IsFake reports whether the Handle of ctx is an in-memory one, without building it.
 func IsFake(ctx context.Context) bool {
-	return Has(ctx) && ctx.Value(fakeKey{}) == ctx.Value(providerKey{})
+	h, ok := ctx.Value(providerKey{}).(*holder)
+	return ok && (h.fake || h.handle != nil && h.handle.fake)
 }
 
 // From returns the Handle of ctx.

@@ -19,34 +19,50 @@ const (
 	pendingMessage = "waiting for the first answer to a read"
 )
 
-// Mark sets one condition of a Knative-style object from err, and returns err, for the
-// reconciler to return.
+// Begin starts the status of a new generation of a Knative-style object: it sets
+// observedGeneration, and makes Ready and every condition that it depends on Unknown until they
+// are marked again. For a generation that has been begun it does nothing.
 //
-// Such a status has one observedGeneration for all its conditions. So the first call for a new
-// generation sets that field, and makes every condition that Ready depends on Unknown until it
-// is marked again. Call Mark before you mark any of those by hand.
-func Mark(object duckv1.KRShaped, condition apis.ConditionType, err error) error {
+// Such a status has one observedGeneration for all its conditions, which the generated reconciler
+// sets however a pass ends. [Mark] calls Begin. Call it yourself, first in the pass, if the pass
+// can return or mark a condition by hand before its first Mark.
+func Begin(object duckv1.KRShaped) {
 	status := object.GetStatus()
 	manager := object.GetConditionSet().Manage(status)
 	manager.InitializeConditions()
-
-	if status.ObservedGeneration != object.GetGeneration() {
-		status.ObservedGeneration = object.GetGeneration()
-		for _, old := range status.Conditions.DeepCopy() {
-			if old.Severity == apis.ConditionSeverityError || old.Type == condition {
-				old.Status, old.Reason, old.Message = corev1.ConditionUnknown, pendingReason, pendingMessage
-				manager.SetCondition(old)
-			}
+	if status.ObservedGeneration == object.GetGeneration() {
+		return
+	}
+	status.ObservedGeneration = object.GetGeneration()
+	for _, old := range status.Conditions.DeepCopy() {
+		if old.Severity == apis.ConditionSeverityError {
+			old.Status, old.Reason, old.Message = corev1.ConditionUnknown, pendingReason, pendingMessage
+			manager.SetCondition(old)
 		}
 	}
+}
 
-	switch current := manager.GetCondition(condition); {
+// Mark sets one condition of a Knative-style object from err, and returns err, for the
+// reconciler to return. If Ready depends on other conditions, mark those, and not Ready.
+//
+// Nothing says which generation a condition is about if Ready does not depend on it. So such
+// a condition is Unknown while a read is pending, even after a restart, and leaves Ready alone.
+func Mark(object duckv1.KRShaped, condition apis.ConditionType, err error) error {
+	Begin(object)
+	manager := object.GetConditionSet().Manage(object.GetStatus())
+	ready, current := *manager.GetTopLevelCondition(), manager.GetCondition(condition)
+	informs := current == nil || current.Severity != apis.ConditionSeverityError
+
+	switch {
 	case err == nil:
 		manager.MarkTrue(condition)
 	case !errors.Is(err, duck.ErrPending):
 		manager.MarkFalse(condition, tracker.Reason(err), "%s", failure.Shorten(err.Error()))
-	case current == nil || current.IsUnknown() && current.Reason == "":
+	case informs || current.IsUnknown() && current.Reason == "":
 		manager.MarkUnknown(condition, pendingReason, pendingMessage)
+	}
+	if informs {
+		manager.SetCondition(ready) // MarkTrue of any condition recomputes it
 	}
 	return err
 }

@@ -105,3 +105,34 @@ func TestSetKeepsWhatWasCheckedAndVouchesForNothingElse(t *testing.T) {
 		last = ready
 	}
 }
+
+func TestAConditionThatOnlyInformsNeitherSetsReadyNorOutlivesItsGeneration(t *testing.T) {
+	object := &duckv1.KResource{}
+	for generation, sink := range []error{nil, pending} {
+		object.Generation = int64(generation + 1)
+		ready := pass(t, object, object.DeepCopy(), func() {
+			_ = conditions.Mark(object, "Other", nil)
+			_ = conditions.Mark(object, "Sink", sink)
+			_ = conditions.Mark(object, apis.ConditionReady, pending)
+		})
+		if got := object.Status.GetCondition("Sink"); !ready.IsUnknown() || got.IsTrue() != (sink == nil) {
+			t.Errorf("with %v: Ready is %+v, and Sink %+v", sink, ready, got)
+		}
+	}
+}
+
+func TestAPassThatEndsBeforeItsFirstMarkVouchesForNothingOnceItHasBegun(t *testing.T) {
+	object := &twoSteps{}
+	var ready *apis.Condition
+	for i, reconcile := range []func(){
+		func() { _, _ = conditions.Mark(object, "First", nil), conditions.Mark(object, "Second", nil) },
+		func() { conditions.Begin(object) },
+		func() { _, _ = conditions.Mark(object, "First", nil), conditions.Mark(object, "Second", pending) },
+	} {
+		object.Generation = int64(min(i+1, 2))
+		ready = pass(t, object, object.DeepCopy(), reconcile)
+	}
+	if !ready.IsUnknown() {
+		t.Errorf("Ready is %+v", ready)
+	}
+}

@@ -11,5 +11,6 @@
 //	anything else                                    False, with tracker.Reason and the error's text
 //
 // A restart thus changes no status, and a new generation is never reported as ready on the
-// strength of what an earlier one referred to. Joined errors count as pending if any of them is.
+// strength of what an earlier one referred to. Set each condition once in a pass. For
+// several reads, join their errors: the result counts as pending if any of them is.
 package conditions

@@ -29,10 +29,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 	err := r.reconcile(ctx, &app)
-	if conditions.Set(&app.Status.Conditions, "Ready", app.Generation, err) {
-		err = errors.Join(err, r.Status().Update(ctx, &app))
-	}
-	return ctrl.Result{}, err
+	conditions.Set(&app.Status.Conditions, "Ready", app.Generation, err)
+	return ctrl.Result{}, errors.Join(err, r.Status().Update(ctx, &app))
 }
 
 func (*Reconciler) reconcile(ctx context.Context, app *App) error {

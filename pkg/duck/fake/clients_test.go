@@ -6,11 +6,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	applycore "k8s.io/client-go/applyconfigurations/core/v1"
+	dynamicfake "k8s.io/client-go/dynamic/fake"
 	kubefake "k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/kubernetes/scheme"
+	"knative.dev/pkg/injection/clients/dynamicclient"
 
+	duckfake "github.com/duckwatch/duckwatch/pkg/duck/fake"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
@@ -53,8 +58,29 @@ func TestEveryWriteOfASharedClientsetIsReadAndWakes(t *testing.T) {
 	if err != nil || held.DeletionTimestamp == nil {
 		t.Fatalf("after a deletion with a finalizer: %v, %v", held, err)
 	}
-	held.Finalizers = nil
+	held.Finalizers, held.DeletionTimestamp = nil, nil // as in a copy from before the deletion
 	f.must(configMaps.Update(f.ctx, held, metav1.UpdateOptions{}))
 	f.woke(web)
 	sees("NotFound")
+}
+
+func TestACustomListKindsPluralAndARareVersionNeedNoInstall(t *testing.T) {
+	rare := newGateway("shop", "rare", "a")
+	rare.SetAPIVersion("rare.example.com/v3beta4")
+	client := dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
+		map[schema.GroupVersionResource]string{gateways: "GatewayList", rare.GroupVersionKind().GroupVersion().WithResource("gateways"): "GatewayList"},
+		newGateway("shop", "edge", "a"), rare)
+	ctx, _ := duckfake.With(context.WithValue(t.Context(), dynamicclient.Key{}, client))
+	f := fixtureOf(ctx, t)
+
+	f.reads(edge, "a")
+	f.must(client.Resource(gateways).Namespace("shop").Patch(ctx, "edge", types.MergePatchType, []byte(`{"host":"b"}`), metav1.PatchOptions{}))
+	f.woke(web)
+	f.reads(edge, "b")
+
+	f.must(nil, f.tracker.Observe(ctx, web, func(ctx context.Context) error {
+		return tracker.Track(ctx, tracker.Reference{APIVersion: rare.GetAPIVersion(), Kind: "Gateway", Name: "rare"})
+	}))
+	f.must(nil, client.Resource(rare.GroupVersionKind().GroupVersion().WithResource("gateways")).Namespace("shop").Delete(ctx, "rare", metav1.DeleteOptions{}))
+	f.woke(web)
 }

@@ -32,12 +32,12 @@ func With(ctx context.Context) (context.Context, *Cluster) {
 	}
 	s := memory.New(client)
 	handle := source.NewHandle(s)
-	return source.AsFake(source.WithProvider(ctx, func(ctx context.Context) (*source.Handle, error) {
+	return source.WithFake(ctx, handle, func(ctx context.Context) (*source.Handle, error) {
 		if client, ok := clientOf(ctx); ok {
 			s.Follow(client)
 		}
 		return handle, nil
-	})), &Cluster{source: s}
+	}), &Cluster{source: s}
 }
 
 // Get returns the Cluster behind the informer factory of ctx. Like Knative's

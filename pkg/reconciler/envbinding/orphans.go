@@ -29,7 +29,7 @@ var usualKinds = []v1alpha1.SubjectKind{
 // passes over a kind that may not be read, so it will not do while the subjects are out of reach.
 func (p *pass) trail() string {
 	kinds := p.binding.Status.SubjectKinds
-	if p.account == "" && (!p.outOfReach || len(kinds) == 0) && !slices.ContainsFunc(kinds, func(entry v1alpha1.SubjectKind) bool {
+	if p.account == "" && !p.outOfReach && !slices.ContainsFunc(kinds, func(entry v1alpha1.SubjectKind) bool {
 		return !slices.Contains(usualKinds, v1alpha1.SubjectKind{APIVersion: entry.APIVersion, Kind: entry.Kind})
 	}) {
 		return ""

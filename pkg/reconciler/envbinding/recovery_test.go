@@ -42,6 +42,13 @@ func TestTheTrailSaysWhereTheSubjectsAreWhenASearchWouldNot(t *testing.T) {
 			}
 		})
 	}
+	t.Run("never bound", func(t *testing.T) {
+		w := newWorld(t, objects{binding(), database("one")})
+		for _, entry := range usualKinds {
+			w.cluster.Revoke(schema.GroupKind{Group: "apps", Kind: entry.Kind}, key.Namespace)
+		}
+		check(t, w.binder.unbindOrphan(w.ctx, w.after(t)))
+	})
 	t.Run("outdated", func(t *testing.T) {
 		stale := configMap("one")
 		stale.Annotations = map[string]string{subjectsKey: `{"serviceAccountName":"gone","kinds":[]}`}

@@ -87,7 +87,10 @@ func (p *pass) checkLastSecrets(ctx context.Context) error {
 		_, err := tracker.GetLive[secretVersion](p.asAccount(ctx), tracker.Reference{APIVersion: "v1", Kind: "Secret", Name: key.Secret})
 		if err != nil && !apierrors.IsNotFound(err) {
 			p.retry = true
-			return errors.Join(refusedSecret(key.Secret), err)
+			if errors.Is(err, duck.ErrForbidden) && !errors.Is(err, duck.ErrCannotImpersonate) {
+				return refusedSecret(key.Secret)
+			}
+			return err
 		}
 	}
 	return nil

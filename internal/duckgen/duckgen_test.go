@@ -188,6 +188,8 @@ func TestShippedRolesKeepTheirNamesAndLabels(t *testing.T) {
 		"duckwatch-podspecable": {"duck.knative.dev/podspecable": "true"},
 		"duckwatch-source":      {"duck.knative.dev/source": "true"},
 		"duckwatch-kresource":   {"duckwatch.dev/kresource": "true"},
+		"duckwatch-authstatus":  {"duckwatch.dev/authstatus": "true"},
+		"duckwatch-cronjob":     {"duckwatch.dev/cronjob": "true"},
 		"duckwatch-conditioned": {"duckwatch.dev/conditioned": "true"},
 	}
 	if diff := cmp.Diff(want, got); diff != "" {

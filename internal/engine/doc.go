@@ -3,7 +3,7 @@
 //
 // A Factory (factory.go) has an Engine for each connection (connections.go). Those of one
 // cluster (cluster.go) share its sockets, its discovery and its turns, and nothing that has
-// been read. All share the quotas, and the count of cached bytes (scale.go).
+// been read. All share the quotas, and the count of cached bytes (bytes.go).
 //
 // A kind (kind.go) routes each query to a cache. A cache serves one resource, and
 // either the shapes that need only metadata or all the others. Its route never

@@ -49,7 +49,7 @@ type Factory struct {
 	kindQuota       quota.Quota[schema.GroupKind]
 	watchQuota      quota.Quota[*watcher]
 	connectionQuota quota.Quota[*Engine]
-	scale           scale
+	byteLimiter     byteLimiter
 	// newlyRefused says that a reference has come to a kind that is refused.
 	newlyRefused atomic.Bool
 
@@ -68,8 +68,8 @@ func New(ctx context.Context, server *rest.Config, config Config) (*Factory, err
 	f.kindQuota.Limit = quota.Limit{Process: all.Kinds, Tenant: each.Kinds, What: "watched kinds", Option: "WithKindLimit"}
 	f.watchQuota.Limit = quota.Limit{Process: all.Watches, Tenant: each.Watches, What: "open watches", Option: "WithWatchLimit"}
 	f.connectionQuota.Limit = quota.Limit{Process: all.Connections, Tenant: each.Connections, What: "connections", Option: "WithConnectionLimit"}
-	f.scale.limit = quota.Limit{Process: all.Bytes, Tenant: each.Bytes, What: "cached bytes", Option: "WithByteLimit"}
-	f.scale.grown = make(chan struct{}, 1)
+	f.byteLimiter.limit = quota.Limit{Process: all.Bytes, Tenant: each.Bytes, What: "cached bytes", Option: "WithByteLimit"}
+	f.byteLimiter.grown = make(chan struct{}, 1)
 
 	home, err := f.newCluster(ctx, clusterKey{}, server)
 	if err != nil {
@@ -107,7 +107,7 @@ func (f *Factory) run(ctx context.Context) {
 			f.stopped.Store(new(time.Now()))
 			f.metrics.Close()
 			return
-		case <-f.scale.grown:
+		case <-f.byteLimiter.grown:
 			f.weigh()
 		case <-ticker.C:
 			f.reconnect(f.replaceOutdated)

@@ -31,8 +31,8 @@ type kind struct {
 	counted bool
 	refusal error
 	tenants []string
-	// tooHeavy holds the errors of the references that the limits on bytes have refused.
-	tooHeavy map[cache.Use]error
+	// overLimit holds the errors of the references that the limits on bytes have refused.
+	overLimit map[cache.Use]error
 	// unordered says that the server's resourceVersions cannot be compared.
 	unordered bool
 	// rerouted says that some query's route has changed, and it has yet to be moved.
@@ -82,7 +82,7 @@ func (k *kind) route(q source.Query, tenant string) (route, error) {
 		r.version = q.Kind.Version
 	} else if err = r.resource.Admit(q); err != nil {
 		r.rejected = true
-	} else if err = k.tooHeavy[cache.UseOf(q, tenant)]; err != nil {
+	} else if err = k.overLimit[cache.UseOf(q, tenant)]; err != nil {
 		r.rejected = true
 	} else if r.informer = k.engine.informerFor(q, r.resource); r.informer == nil && k.unordered {
 		r.alone, r.scope = true, r.resource.ScopeOf(q)

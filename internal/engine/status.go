@@ -151,7 +151,7 @@ func (f *Factory) gauges() (g telemetry.Gauges) {
 		g.Connections++
 		e.addGauges(&g)
 	}
-	g.Bytes = f.scale.bytes.Load()
+	g.Bytes = f.byteLimiter.bytes.Load()
 	return g
 }
 

@@ -45,7 +45,7 @@ func newSupply(k *kind, r route, err error) *supply {
 	s.ctx, s.stop = context.WithCancel(e.ctx)
 	s.cache = cache.New(cache.Config{
 		Resource: r.resource, Err: err, Unordered: r.alone || r.informer != nil,
-		IdleGrace: e.factory.config.IdleGrace, Notify: s.schedule, Deletions: &e.deletions, Weighed: e.factory.scale.add,
+		IdleGrace: e.factory.config.IdleGrace, Notify: s.schedule, Deletions: &e.deletions, Weighed: e.factory.byteLimiter.add,
 		Wakes: &e.connection.Metrics.Wakes, SuppressedWakes: &e.connection.Metrics.SuppressedWakes,
 		Expired: func() error {
 			if e.factory.expired() {

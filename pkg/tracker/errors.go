@@ -28,7 +28,7 @@ func Reason(err error) string {
 	return "Error"
 }
 
-// settled reports whether a pass that ended on err read all that it meant to.
-func settled(err error) bool {
+// isComplete reports whether a pass that ended on err read all that it meant to.
+func isComplete(err error) bool {
 	return failure.Completed(err) && !errors.Is(err, failure.ErrPending)
 }

@@ -25,10 +25,10 @@ type observer struct {
 	wakes *wake
 	size  int32
 	// passes counts those running. Overlapping ones act as one, which is
-	// unsettled if any of them is.
-	passes    int16
-	unsettled bool
-	forgotten bool
+	// incomplete if any of them is.
+	passes     int16
+	incomplete bool
+	forgotten  bool
 }
 
 // A dependency lasts while any of its four claims does.
@@ -37,8 +37,8 @@ type dependency struct {
 	next         *dependency
 	// leasedUntil is a time on the clock of the tracker's leases, or 0.
 	leasedUntil uint32
-	// reading is the claim of the running pass, kept that of the last settled
-	// one, and retained that of the last pass if it was not settled.
+	// reading is the claim of the running pass, kept that of the last complete
+	// one, and retained that of the last pass if it was not complete.
 	reading, kept, retained bool
 }
 

@@ -48,7 +48,7 @@ func (t *Tracker) Observe(ctx context.Context, key types.NamespacedName, reconci
 		t.logger.Debugw("Woken", "observer", key.String(), "causes", causesOf(p.causes))
 	}
 	err := reconcile(p)
-	complete = settled(err)
+	complete = isComplete(err)
 	if checker, ok := t.source.(source.Checker); ok {
 		checker.Check()
 	}
@@ -71,7 +71,7 @@ func (p *pass) end(complete bool) {
 	o.tracker.mu.Lock()
 	defer o.tracker.unlockAndCancel()
 	p.over = true
-	o.unsettled = o.unsettled || !complete
+	o.incomplete = o.incomplete || !complete
 	if o.passes--; o.passes > 0 {
 		return
 	}
@@ -80,12 +80,12 @@ func (p *pass) end(complete bool) {
 		return
 	}
 	o.prune(func(d *dependency) {
-		if !o.unsettled {
+		if !o.incomplete {
 			d.kept = d.reading
 		}
 		d.retained, d.reading = d.reading, false
 	})
-	o.unsettled = false
+	o.incomplete = false
 }
 
 func (p *pass) Observer() types.NamespacedName { return p.observer.Observer() }

@@ -91,7 +91,7 @@ func TestOnlyASettledPassReplacesTheDependencies(t *testing.T) {
 	tr := tracker.New(ctx, ignore)
 	cluster.Hold(secrets)
 
-	_ = tr.Observe(ctx, web, reading(nil, configMap("a"))) // NotFound is settled
+	_ = tr.Observe(ctx, web, reading(nil, configMap("a"))) // NotFound completes a pass
 	_ = tr.Observe(ctx, web, reading(errors.New("failed write"), configMap("b")))
 	expectTracked(t, cluster, "a", "b")
 	_ = tr.Observe(ctx, web, reading(nil, secret("pending")))

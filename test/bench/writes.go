@@ -40,24 +40,24 @@ const (
 	writesPerSecond = 200
 )
 
-// A dial is where a gauge keeps its address: in a custom object, or in a Secret of
+// A carrier is where a gauge keeps its address: in a custom object, or in a Secret of
 // the same name.
-type dial struct {
+type carrier struct {
 	resource schema.GroupVersionResource
 	kind     schema.GroupVersionKind
 	content  func(url string) map[string]any
 }
 
 var (
-	customDial = dial{gaugeCRD.GVR(), gaugeCRD.GVK(), func(url string) map[string]any {
+	customCarrier = carrier{gaugeCRD.GVR(), gaugeCRD.GVK(), func(url string) map[string]any {
 		return map[string]any{"status": map[string]any{"address": map[string]any{"url": url}}}
 	}}
-	secretDial = dial{corev1.SchemeGroupVersion.WithResource("secrets"), secretKind, func(url string) map[string]any {
+	secretCarrier = carrier{corev1.SchemeGroupVersion.WithResource("secrets"), secretKind, func(url string) map[string]any {
 		return map[string]any{"data": map[string]any{"url": base64.StdEncoding.EncodeToString([]byte(url))}}
 	}}
 )
 
-func (c *cluster) setGauges(t testenv.TB, d dial, url string) {
+func (c *cluster) setGauges(t testenv.TB, d carrier, url string) {
 	for i := range gauges {
 		gauge := &unstructured.Unstructured{Object: d.content(url)}
 		gauge.SetGroupVersionKind(d.kind)
@@ -68,11 +68,11 @@ func (c *cluster) setGauges(t testenv.TB, d dial, url string) {
 	}
 }
 
-func (d dial) reset(t testenv.TB, c *cluster) { c.setGauges(t, d, startURL) }
+func (d carrier) reset(t testenv.TB, c *cluster) { c.setGauges(t, d, startURL) }
 
 // write patches the gauges in turn, calling pace before each, and then marks
 // them all done.
-func (c *cluster) write(t testenv.TB, d dial, writes int, pace func(), patch func() map[string]any) {
+func (c *cluster) write(t testenv.TB, d carrier, writes int, pace func(), patch func() map[string]any) {
 	var group errgroup.Group
 	group.SetLimit(8)
 	for i := range writes {
@@ -88,7 +88,7 @@ func (c *cluster) write(t testenv.TB, d dial, writes int, pace func(), patch fun
 }
 
 // stamp writes the time of each write, at a steady pace.
-func (d dial) stamp(writes int) func(testenv.TB, *cluster) {
+func (d carrier) stamp(writes int) func(testenv.TB, *cluster) {
 	return func(t testenv.TB, c *cluster) {
 		ticker := time.NewTicker(time.Second / writesPerSecond)
 		defer ticker.Stop()
@@ -212,9 +212,9 @@ func unreadWork(writes int) work {
 	return work{
 		name: "unread", group: "unread", want: allDone,
 		contenders: []contender{{ours, duckwatch}, {knative, viaKnative}},
-		reset:      customDial.reset,
+		reset:      customCarrier.reset,
 		drive: func(t testenv.TB, c *cluster) {
-			c.write(t, customDial, writes, func() {}, func() map[string]any {
+			c.write(t, customCarrier, writes, func() {}, func() map[string]any {
 				return map[string]any{"spec": map[string]any{"touched": fmt.Sprint(time.Now().UnixNano())}}
 			})
 		},
@@ -252,7 +252,7 @@ func latencyWork(writes int) work {
 	return work{
 		name: "latency", group: "latency", want: allDone,
 		contenders: []contender{{ours, duckwatch}, {bareWatch, bare}},
-		reset:      customDial.reset, drive: customDial.stamp(writes),
+		reset:      customCarrier.reset, drive: customCarrier.stamp(writes),
 	}
 }
 
@@ -277,6 +277,6 @@ func fillLatencyWork(writes int) work {
 	return work{
 		name: "latency-fill", group: "latency", want: allDone,
 		contenders: []contender{{ours, duckwatch}, {bareWatch, bare}},
-		reset:      secretDial.reset, drive: secretDial.stamp(writes),
+		reset:      secretCarrier.reset, drive: secretCarrier.stamp(writes),
 	}
 }

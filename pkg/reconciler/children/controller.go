@@ -123,9 +123,6 @@ const (
 	// recheck bounds the backoff, and is how often a child is looked at when no
 	// event can be counted on.
 	recheck = 30 * time.Second
-	// maxLag is how late the watch may yet deliver a child that it does not have.
-	// By then a watch that is down has failed, and is read again.
-	maxLag = 5 * time.Minute
 )
 
 func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.SharedInformer, config Config, opts []Option) (*core, error) {

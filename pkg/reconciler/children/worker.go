@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/duckwatch/duckwatch/internal/shape"
+	"github.com/duckwatch/duckwatch/internal/writes"
 )
 
 // A task is one item of the queue.
@@ -191,7 +192,7 @@ func (c *core) cleanUp(ctx context.Context, key types.NamespacedName) error {
 		delete(c.malformed, key)
 		// The child may still arrive as it was before the write, and Keep must not
 		// take that for the present.
-		if left := time.Until(c.written[key].Add(maxLag)); left > 0 {
+		if left := time.Until(c.written[key].Add(writes.MaxLag)); left > 0 {
 			c.queue.AddAfter(task{job: jobChild, key: key}, left)
 		} else {
 			delete(c.written, key)

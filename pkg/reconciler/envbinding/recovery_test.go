@@ -147,3 +147,16 @@ func TestAWriterThatRevertsBeforeTheHandBackCostsOneRollAndOneToken(t *testing.T
 		t.Errorf("%d rolls left %v tokens", rolls, tokens)
 	}
 }
+
+func TestAnEntryOfAnEarlierReleaseGetsItsIrregularPlural(t *testing.T) {
+	b := binding(converged(one))
+	b.Spec.Subject.APIVersion, b.Spec.Subject.Kind = "apps.example.com/v1", "Octopus"
+	b.Status.SubjectKinds = []v1alpha1.SubjectKind{{APIVersion: "apps.example.com/v1", Kind: "Octopus", Name: "web"}}
+	w := newWorld(t, objects{b})
+	p := w.binder.begin(b)
+	w.cluster.InstallKind(duckfake.Kind{GroupVersionKind: p.selection.kind, Resource: "octopodes"})
+	check(t, p.record(w.ctx, subjects{selected: []*workload{{}}}))
+	if got := p.stored.Status.SubjectKinds; len(got) != 1 || got[0].Resource != "octopodes" {
+		t.Errorf("the stored entries are %+v, want one with the resource octopodes", got)
+	}
+}

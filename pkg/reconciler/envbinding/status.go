@@ -32,10 +32,15 @@ func reasonOf(err error) string {
 		return braked.reason
 	}
 	// This package finds some of these itself.
-	for class, reason := range map[error]string{duck.ErrMisfit: "Misfit", duck.ErrRefused: "Refused", duck.ErrUnknownKind: "UnknownKind", tracker.ErrFieldMissing: "FieldMissing"} {
-		if errors.Is(err, class) {
-			return reason
-		}
+	switch {
+	case errors.Is(err, duck.ErrMisfit):
+		return "Misfit"
+	case errors.Is(err, duck.ErrRefused):
+		return "Refused"
+	case errors.Is(err, duck.ErrUnknownKind):
+		return "UnknownKind"
+	case errors.Is(err, tracker.ErrFieldMissing):
+		return "FieldMissing"
 	}
 	return tracker.Reason(err)
 }

@@ -12,9 +12,9 @@ import (
 	"github.com/duckwatch/duckwatch/internal/quota"
 )
 
-// A scale keeps the cached bytes within their limits. An object's size is known only once
+// A byteLimiter keeps the cached bytes within their limits. An object's size is known only once
 // it has arrived, so the heaviest references are refused after the fact.
-type scale struct {
+type byteLimiter struct {
 	limit quota.Limit
 	bytes atomic.Int64
 	// grown is signalled once bytes has passed next.
@@ -23,11 +23,11 @@ type scale struct {
 
 	// These belong to the factory's goroutine. weighed is what bytes was at the last weighing.
 	weighed int64
-	refused []heavy
+	refused []sizedUse
 }
 
-// A heavy is one tenant's reference, with its bytes.
-type heavy struct {
+// A sizedUse is one tenant's reference, with its bytes.
+type sizedUse struct {
 	kind *kind
 	cache.Use
 	bytes int
@@ -35,23 +35,23 @@ type heavy struct {
 	refusedAt time.Time
 }
 
-// retryHeavy is how long it takes before a reference that would still not fit is read
+// retryRefusedAfter is how long it takes before a reference that would still not fit is read
 // again, to see whether it has shrunk.
-const retryHeavy = 5 * time.Minute
+const retryRefusedAfter = 5 * time.Minute
 
 // lowest returns the lower of the limits, or zero if there is none.
-func (s *scale) lowest() int {
+func (s *byteLimiter) lowest() int {
 	return min(cmp.Or(s.limit.Process, s.limit.Tenant), cmp.Or(s.limit.Tenant, s.limit.Process))
 }
 
-func (s *scale) add(bytes int) {
+func (s *byteLimiter) add(bytes int) {
 	if total := s.bytes.Add(int64(bytes)); bytes > 0 && s.lowest() > 0 && total > s.next.Load() {
 		signal(s.grown)
 	}
 }
 
 // references returns those of every tenant, the heaviest first.
-func (f *Factory) references() (all []heavy) {
+func (f *Factory) references() (all []sizedUse) {
 	type key struct {
 		kind *kind
 		cache.Use
@@ -65,13 +65,13 @@ func (f *Factory) references() (all []heavy) {
 		}
 	}
 	for each, bytes := range weights {
-		all = append(all, heavy{kind: each.kind, Use: each.Use, bytes: bytes})
+		all = append(all, sizedUse{kind: each.kind, Use: each.Use, bytes: bytes})
 	}
-	slices.SortFunc(all, func(a, b heavy) int { return b.bytes - a.bytes })
+	slices.SortFunc(all, func(a, b sizedUse) int { return b.bytes - a.bytes })
 	return all
 }
 
-func byTenant(references []heavy) map[string]int {
+func byTenant(references []sizedUse) map[string]int {
 	held := map[string]int{}
 	for _, r := range references {
 		held[r.Tenant] += r.bytes
@@ -81,9 +81,9 @@ func byTenant(references []heavy) map[string]int {
 
 // weigh goes through every reference, so it does that only while a limit may have been passed.
 func (f *Factory) weigh() {
-	s := &f.scale
+	s := &f.byteLimiter
 	lowest, total := int64(s.lowest()), s.bytes.Load()
-	due := func(r heavy) bool { return time.Since(r.refusedAt) >= retryHeavy }
+	due := func(r sizedUse) bool { return time.Since(r.refusedAt) >= retryRefusedAfter }
 	if lowest > 0 && (total != s.weighed && (total > lowest || len(s.refused) > 0) || slices.ContainsFunc(s.refused, due)) {
 		if s.limit.Process > 0 && total > int64(s.limit.Process) {
 			f.dropIdle()
@@ -111,9 +111,9 @@ func (f *Factory) dropIdle() {
 
 // refuseHeaviest brings each tenant within its limit, and then takes from whichever holds
 // most until the process is within its own. It reports whether it refused anything.
-func (f *Factory) refuseHeaviest(references []heavy, held map[string]int) bool {
-	s := &f.scale
-	remaining := map[string][]heavy{}
+func (f *Factory) refuseHeaviest(references []sizedUse, held map[string]int) bool {
+	s := &f.byteLimiter
+	remaining := map[string][]sizedUse{}
 	for _, r := range references {
 		remaining[r.Tenant] = append(remaining[r.Tenant], r)
 	}
@@ -142,8 +142,8 @@ func (f *Factory) refuseHeaviest(references []heavy, held map[string]int) bool {
 
 	for k, added := range refusals {
 		k.engine.update(k, func() {
-			maps.Copy(added, k.tooHeavy)
-			k.tooHeavy, k.rerouted = added, true
+			maps.Copy(added, k.overLimit)
+			k.overLimit, k.rerouted = added, true
 		})
 	}
 	if len(refusals) > 0 {
@@ -153,11 +153,11 @@ func (f *Factory) refuseHeaviest(references []heavy, held map[string]int) bool {
 }
 
 // admitAgain lets in the refused references that would now fit, and those that are due.
-func (f *Factory) admitAgain(held map[string]int, due func(heavy) bool) {
-	s := &f.scale
+func (f *Factory) admitAgain(held map[string]int, due func(sizedUse) bool) {
+	s := &f.byteLimiter
 	total, admitted := int(s.bytes.Load()), map[*kind][]cache.Use{}
 	fits := func(bytes, limit int) bool { return limit == 0 || bytes <= limit }
-	s.refused = slices.DeleteFunc(s.refused, func(r heavy) bool {
+	s.refused = slices.DeleteFunc(s.refused, func(r sizedUse) bool {
 		if !due(r) && (!fits(total+r.bytes, s.limit.Process) || !fits(held[r.Tenant]+r.bytes, s.limit.Tenant)) {
 			return false
 		}
@@ -167,7 +167,7 @@ func (f *Factory) admitAgain(held map[string]int, due func(heavy) bool) {
 	for k, uses := range admitted {
 		k.engine.update(k, func() {
 			for _, use := range uses {
-				delete(k.tooHeavy, use)
+				delete(k.overLimit, use)
 			}
 			k.rerouted = true
 		})

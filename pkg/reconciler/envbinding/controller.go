@@ -74,7 +74,7 @@ func newController(ctx context.Context, options ...children.Option) (*controller
 		return controller.Options{FinalizerName: finalizer, SkipStatusUpdates: true} // see pass.store
 	})
 	informer := bindinginformer.Get(ctx).Informer()
-	reconciler.Attach(ctx, impl, informer, reconciler.WithTrackerOptions(tracker.WithOwnNamespaceOnly()))
+	reconciler.Attach(ctx, impl, informer, reconciler.WithTrackerOptions(tracker.WithOwnNamespaceOnly(), tracker.WithWait(answerWait)))
 
 	b.configMaps, err = children.New[corev1.ConfigMap](ctx, impl, informer, children.Config{
 		Name:   childKey,

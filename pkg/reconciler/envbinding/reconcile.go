@@ -78,6 +78,10 @@ func (b *binder) begin(binding *v1alpha1.EnvBinding) *pass {
 	}
 }
 
+// answerWait is how long a pass waits for all its new references together. Most are answered
+// by then, which saves writing a Pending status and a second pass.
+const answerWait = 200 * time.Millisecond
+
 // ReconcileKind makes the subjects, and no other workloads, use the last good
 // values.
 func (b *binder) ReconcileKind(ctx context.Context, binding *v1alpha1.EnvBinding) pkgreconciler.Event {
@@ -86,9 +90,11 @@ func (b *binder) ReconcileKind(ctx context.Context, binding *v1alpha1.EnvBinding
 		return p.report(ctx, []error{errNoAccount}, []error{errNoAccount})
 	}
 
-	// All reads come first, so that their watches start together.
-	values, unresolved := p.readValues(p.asAccount(ctx))
-	found := p.readSubjects(p.asAccount(ctx))
+	// All reads come first. Past the deadline they still subscribe, and only stop waiting.
+	reading, cancel := context.WithTimeout(p.asAccount(ctx), answerWait)
+	defer cancel()
+	values, unresolved := p.readValues(reading)
+	found := p.readSubjects(reading)
 	p.outOfReach = errors.Is(found.err, duck.ErrForbidden)
 	var unlisted error
 	p.owned, unlisted = b.configMaps.List(binding)

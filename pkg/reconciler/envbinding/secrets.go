@@ -57,7 +57,7 @@ func (p *pass) readSecretKey(ctx context.Context, variable v1alpha1.EnvVar, name
 	case errors.Is(err, duck.ErrForbidden) && !errors.Is(err, duck.ErrCannotImpersonate):
 		key.Version, err = p.lastVersionOf(name), nil // losing the right to watch must not roll anything
 		if !p.settings.AllowSecretKeys {
-			_, err = tracker.GetLive[secretVersion](ctx, ref)
+			_, err = tracker.GetLive[secretVersion](context.WithoutCancel(ctx), ref) // answerWait is not for live reads
 			p.retry = p.retry || err != nil
 		}
 		if errors.Is(err, duck.ErrForbidden) {

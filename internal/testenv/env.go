@@ -145,6 +145,8 @@ func (e *Env) newAPIServer(launcher string) *envtest.APIServer {
 		Set("authorization-mode", "RBAC").
 		Set("disable-admission-plugins", "ServiceAccount").
 		Set("token-auth-file", e.sandbox.path(tokenFile)).
+		// The default issuer has the server's port, and a peer would reject its tokens.
+		Set("service-account-issuer", "https://kubernetes.default.svc").
 		Set("service-cluster-ip-range", "10.0.0.0/16").
 		// With these two the server needs no interface but loopback.
 		Set("advertise-address", "127.0.0.1").

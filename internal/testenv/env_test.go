@@ -115,3 +115,10 @@ func TestProcessGetsOnlyTheGivenEnvironment(t *testing.T) {
 		t.Errorf("exit code %d and log %q, want 3 and only GIVEN", code, log)
 	}
 }
+
+func TestAPeerAcceptsTheTokensOfTheFirstServer(t *testing.T) {
+	config := env.Identity(t).Config()
+	config.Host = env.StartPeer(t).Config().Host
+	_, err := kubernetes.NewForConfigOrDie(config).Discovery().ServerGroups()
+	check(t, err)
+}

@@ -51,6 +51,9 @@ func (c *upheavals) lag() {
 	c.work()
 	c.work()
 	c.peer.SetLag(0)
+	if rejected := c.proxy.Requests(func(r proxy.Request) bool { return r.Status == http.StatusUnauthorized }); len(rejected) > 0 {
+		c.t.Fatalf("%d requests got 401, so one of the servers is not being read", len(rejected))
+	}
 }
 
 // The load balancer takes a while to notice that the peer has gone, and never notices the other.

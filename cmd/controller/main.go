@@ -24,8 +24,8 @@ import (
 	profiling "knative.dev/pkg/observability/runtime/k8s"
 	"knative.dev/pkg/signals"
 
+	"github.com/duckwatch/duckwatch/internal/envbinding"
 	"github.com/duckwatch/duckwatch/pkg/duck"
-	"github.com/duckwatch/duckwatch/pkg/reconciler/envbinding"
 )
 
 // component is part of the leases' names, so it must not change.

@@ -14,8 +14,8 @@ import (
 	"knative.dev/pkg/injection"
 	"knative.dev/pkg/system"
 
+	"github.com/duckwatch/duckwatch/internal/envbinding"
 	"github.com/duckwatch/duckwatch/pkg/duck"
-	"github.com/duckwatch/duckwatch/pkg/reconciler/envbinding"
 )
 
 type settings struct {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/duckwatch/duckwatch/internal/scaffold"
+	"github.com/duckwatch/duckwatch/internal/gen/scaffold"
 )
 
 // initModule is "duck-gen init".

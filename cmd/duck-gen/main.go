@@ -18,7 +18,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/duckwatch/duckwatch/internal/duckgen"
+	"github.com/duckwatch/duckwatch/internal/gen/duckgen"
 )
 
 func main() {

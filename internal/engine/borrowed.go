@@ -13,13 +13,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	informers "k8s.io/client-go/tools/cache"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/engine/telemetry"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
-	"github.com/duckwatch/duckwatch/internal/telemetry"
-	"github.com/duckwatch/duckwatch/internal/writes"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 // borrowed supplies a cache from a registered informer.

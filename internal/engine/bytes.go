@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
-	"github.com/duckwatch/duckwatch/internal/quota"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/quota"
 )
 
 // A byteLimiter keeps the cached bytes within their limits. An object's size is known only once

@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/flowcontrol"
 
-	"github.com/duckwatch/duckwatch/internal/access"
-	"github.com/duckwatch/duckwatch/internal/kubeapi"
-	"github.com/duckwatch/duckwatch/internal/pace"
-	"github.com/duckwatch/duckwatch/internal/writes"
+	"github.com/duckwatch/duckwatch/internal/engine/access"
+	"github.com/duckwatch/duckwatch/internal/engine/pace"
+	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 // A clusterKey is zero for the factory's own cluster.

@@ -9,12 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/quota"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/quota"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // A handle is a source.Connection. Its Engine may have ended for being idle, so each use

@@ -3,11 +3,11 @@ package engine
 import (
 	"time"
 
-	"github.com/duckwatch/duckwatch/internal/access"
-	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/access"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/pace"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/pace"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 )
 
 // minHandOver is the least time that narrower watches get to start, after a wide one

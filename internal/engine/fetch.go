@@ -10,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/kubeapi"
-	"github.com/duckwatch/duckwatch/internal/pace"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/engine/pace"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // RESTMapping resolves a kind.
@@ -65,10 +65,10 @@ const maxThrottled = 10
 
 // fetch also reports whether an outdated resource would explain its error.
 func (e *Engine) fetch(ctx context.Context, resource kinds.Resource, q source.Query) (objects []*shape.Object, doubtful bool, err error) {
-	if err := resource.Admit(q); err != nil {
+	if err := q.Admit(resource); err != nil {
 		return nil, true, err
 	}
-	target := kubeapi.Target{Resource: resource, Scope: resource.ScopeOf(q), Format: shape.JSON, Fields: q.Fields}
+	target := kubeapi.Target{Resource: resource, Scope: q.ScopeIn(resource), Format: shape.JSON, Fields: q.Fields}
 	if q.Shape.OnlyMetadata() {
 		target.Format = shape.OnlyMetadata
 	} else if q.Shape.Native(resource.GroupVersionKind()) {

@@ -6,12 +6,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/quota"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/quota"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // A kind is a group and kind that some query names. Engine.mu guards its fields.
@@ -80,12 +80,12 @@ func (k *kind) route(q source.Query, tenant string) (route, error) {
 	err := k.obstacle(resolved)
 	if r.blocked = err != nil || !resolved.resolved(); r.blocked {
 		r.version = q.Kind.Version
-	} else if err = r.resource.Admit(q); err != nil {
+	} else if err = q.Admit(r.resource); err != nil {
 		r.rejected = true
 	} else if err = k.overLimit[cache.UseOf(q, tenant)]; err != nil {
 		r.rejected = true
 	} else if r.informer = k.engine.informerFor(q, r.resource); r.informer == nil && k.unordered {
-		r.alone, r.scope = true, r.resource.ScopeOf(q)
+		r.alone, r.scope = true, q.ScopeIn(r.resource)
 	}
 	if err != nil {
 		r.cause = err.Error()

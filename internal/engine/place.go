@@ -3,10 +3,10 @@ package engine
 import (
 	"context"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/quota"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/quota"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 )
 
 // takePlace takes one watch of the quota, or else ends the run as refused.

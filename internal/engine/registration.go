@@ -12,11 +12,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	informers "k8s.io/client-go/tools/cache"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
-	"github.com/duckwatch/duckwatch/internal/writes"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 // A registration is an informer that somebody else runs.
@@ -58,7 +58,7 @@ func (e *Engine) informerFor(q source.Query, resource kinds.Resource) (found *re
 	for _, r := range e.informers[q.Kind.GroupKind()] {
 		switch {
 		case q.Shape != shape.Metadata && r.kind.Version != resource.Version:
-		case r.namespace == resource.ScopeOf(q).Namespace:
+		case r.namespace == q.ScopeIn(resource).Namespace:
 			return r
 		case r.namespace == "" && found == nil:
 			found = r

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/source"
 )
 
 // clusterFor also returns the engines whose obstacle has changed. It needs Factory.mu.

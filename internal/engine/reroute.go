@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 )
 
 // update runs edit under the mutex. If that changes where any of the kind's queries

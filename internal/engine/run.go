@@ -8,10 +8,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
-	"github.com/duckwatch/duckwatch/internal/plan"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/watch"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/plan"
+	"github.com/duckwatch/duckwatch/internal/engine/watch"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // A run is one watch.Watch of a watcher, and its watch.Sink: it passes what the

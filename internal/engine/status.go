@@ -9,10 +9,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/engine/telemetry"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/source"
-	"github.com/duckwatch/duckwatch/internal/telemetry"
 )
 
 const stateStopped = "Stopped"

@@ -6,15 +6,15 @@ import (
 	"net/http"
 	"sync/atomic"
 
-	"github.com/duckwatch/duckwatch/internal/access"
-	"github.com/duckwatch/duckwatch/internal/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/access"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/pace"
+	"github.com/duckwatch/duckwatch/internal/engine/plan"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/engine/watch"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/kubeapi"
-	"github.com/duckwatch/duckwatch/internal/pace"
-	"github.com/duckwatch/duckwatch/internal/plan"
-	"github.com/duckwatch/duckwatch/internal/source"
-	"github.com/duckwatch/duckwatch/internal/watch"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
 )
 
 // A watcher is a watch that the plan calls for. It runs one watch.Watch at a time,

@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/duckwatch/duckwatch/internal/cache"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/kubeapi"
-	"github.com/duckwatch/duckwatch/internal/pace"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/writes"
+	"github.com/duckwatch/duckwatch/internal/engine/cache"
+	"github.com/duckwatch/duckwatch/internal/engine/pace"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 // Follows reports whether a cache or a registered informer may hold the resource.

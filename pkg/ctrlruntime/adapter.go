@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/duckwatch/duckwatch/internal/ctrlcache"
 	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/host/ctrlcache"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 

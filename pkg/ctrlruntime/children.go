@@ -9,7 +9,7 @@ import (
 	"knative.dev/pkg/controller"
 	"knative.dev/pkg/injection/clients/dynamicclient"
 
-	"github.com/duckwatch/duckwatch/internal/intercept"
+	"github.com/duckwatch/duckwatch/internal/host/intercept"
 	"github.com/duckwatch/duckwatch/pkg/reconciler/children"
 )
 

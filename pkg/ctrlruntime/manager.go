@@ -18,9 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/duckwatch/duckwatch/internal/ctrlcache"
-	"github.com/duckwatch/duckwatch/internal/source"
-	"github.com/duckwatch/duckwatch/internal/telemetry"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/engine/telemetry"
+	"github.com/duckwatch/duckwatch/internal/host/ctrlcache"
 	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 

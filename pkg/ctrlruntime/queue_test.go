@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 )
 
 func TestOnlyAnItemThatTheControllerNeverEnqueuedIsDiscarded(t *testing.T) {

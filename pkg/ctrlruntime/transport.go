@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/client-go/transport"
 
-	"github.com/duckwatch/duckwatch/internal/source"
-	"github.com/duckwatch/duckwatch/internal/writes"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 // wrap is for every transport that is made from the manager's configuration.

@@ -11,8 +11,8 @@ import (
 	"knative.dev/pkg/logging"
 
 	"github.com/duckwatch/duckwatch/internal/engine"
-	"github.com/duckwatch/duckwatch/internal/source"
-	"github.com/duckwatch/duckwatch/internal/telemetry"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/engine/telemetry"
 )
 
 // An InformerFactory runs the watches that tracked reads need. It is safe for

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/duckwatch/duckwatch/internal/engine"
-	"github.com/duckwatch/duckwatch/internal/plan"
+	"github.com/duckwatch/duckwatch/internal/engine/plan"
 )
 
 // An Option configures an [InformerFactory].

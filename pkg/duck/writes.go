@@ -3,8 +3,8 @@ package duck
 import (
 	"net/http"
 
-	"github.com/duckwatch/duckwatch/internal/source"
-	"github.com/duckwatch/duckwatch/internal/writes"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 // ObserveWrites lets reads see the process's own writes. Add it to a configuration

@@ -16,7 +16,7 @@ import (
 	pkgreconciler "knative.dev/pkg/reconciler"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/intercept"
+	"github.com/duckwatch/duckwatch/internal/host/intercept"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 

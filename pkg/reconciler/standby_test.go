@@ -12,7 +12,7 @@ import (
 	"knative.dev/pkg/leaderelection"
 	"knative.dev/pkg/logging"
 
-	"github.com/duckwatch/duckwatch/internal/intercept"
+	"github.com/duckwatch/duckwatch/internal/host/intercept"
 	duckfake "github.com/duckwatch/duckwatch/pkg/duck/fake"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )

@@ -10,10 +10,9 @@ import (
 	"knative.dev/pkg/kmeta"
 	knativetracker "knative.dev/pkg/tracker"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 var _ knativetracker.Interface = (*Tracker)(nil)
@@ -44,7 +43,7 @@ func (t *Tracker) TrackReference(ref Reference, obj any) error {
 	err = t.checkGrants(t.values, key, q, func(grants source.Query) ([]*shape.Object, error) {
 		subscription, _, err := t.lease(key, grants)
 		if subscription == nil && err == nil { // the tracker has stopped
-			err = kinds.Pending(grants)
+			err = grants.Pending()
 		}
 		return listOf(subscription, err)
 	})

@@ -6,8 +6,8 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // A pass is the context of one reconcile.

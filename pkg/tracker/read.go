@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // Track wakes the observer on any change to the object, or to the objects

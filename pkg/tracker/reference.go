@@ -13,8 +13,8 @@ import (
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 	knativetracker "knative.dev/pkg/tracker"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/source"
 )
 
 // A Reference names one object, or selects several by label.

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 )
 
 func TestABadReferenceNamesTheFieldAtFault(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"knative.dev/pkg/controller"
 	"knative.dev/pkg/logging"
 
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	_ "github.com/duckwatch/duckwatch/pkg/duck" // injects the factory
 )
 

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/source"
 )
 
 // beginWait is called, with mu held, for a pass's first read of a subscription.

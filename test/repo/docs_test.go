@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/duckwatch/duckwatch/internal/scaffold"
+	"github.com/duckwatch/duckwatch/internal/gen/scaffold"
 )
 
 var (
@@ -153,7 +153,7 @@ func anchors(page string) []string {
 
 func TestDocsNameOnlyTargetsThatTheMakefileHas(t *testing.T) {
 	makefile, checked := files(t, "Makefile")["Makefile"], 0
-	scaffolded := files(t, "Makefile.tmpl")["internal/scaffold/module/Makefile.tmpl"]
+	scaffolded := files(t, "Makefile.tmpl")["internal/gen/scaffold/module/Makefile.tmpl"]
 	for page, text := range files(t, ".md") {
 		for _, match := range makeCommand.FindAllStringSubmatch(text, -1) {
 			checked++

@@ -47,7 +47,7 @@ func TestHandWrittenExportedPackagesHaveADocFileAndAnExample(t *testing.T) {
 
 func TestCorePackagesLinkNeitherControllerRuntimeNorGenerators(t *testing.T) {
 	unwanted := regexp.MustCompile(`(?m)^(sigs\.k8s\.io/controller-(runtime|tools)|k8s\.io/(code-generator|gengo)|` +
-		`knative\.dev/pkg/codegen|golang\.org/x/tools|.*/duckwatch/internal/(duckgen|testenv)).*$`)
+		`knative\.dev/pkg/codegen|golang\.org/x/tools|.*/duckwatch/internal/(gen|testenv)).*$`)
 	for pkg, want := range map[string]bool{
 		"./pkg/duck": false, "./pkg/tracker": false, "./pkg/reconciler": false,
 		// These two show that the check can tell.

@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/duckwatch/duckwatch/internal/engine/memory"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/kinds"
-	"github.com/duckwatch/duckwatch/internal/memory"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 )
 
 // A reader is a client as a memory.Reader.

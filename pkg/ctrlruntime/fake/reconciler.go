@@ -7,9 +7,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/duckwatch/duckwatch/internal/engine/memory"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/memory"
-	"github.com/duckwatch/duckwatch/internal/source"
 	duckfake "github.com/duckwatch/duckwatch/pkg/duck/fake"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )

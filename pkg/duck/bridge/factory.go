@@ -15,10 +15,10 @@ import (
 	"knative.dev/pkg/controller"
 	"knative.dev/pkg/logging"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/ondemand"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/host/ondemand"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 	_ "github.com/duckwatch/duckwatch/pkg/duck" // it has injection provide the engine
 )
 

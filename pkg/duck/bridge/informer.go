@@ -16,9 +16,9 @@ import (
 	"knative.dev/pkg/apis"
 	"knative.dev/pkg/controller"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // An informer is one of client-go's, whose watch is made of what the listers have read.

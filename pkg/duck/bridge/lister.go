@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/duckwatch/duckwatch/internal/ondemand"
+	"github.com/duckwatch/duckwatch/internal/host/ondemand"
 )
 
 // A lister reads one namespace, or all of them if it has none. Its interface has no

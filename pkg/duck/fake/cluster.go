@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	knativetracker "knative.dev/pkg/tracker"
 
+	"github.com/duckwatch/duckwatch/internal/engine/memory"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/memory"
-	"github.com/duckwatch/duckwatch/internal/source"
 )
 
 // A Cluster is a test's hold on the in-memory informer factory. Each change

@@ -7,8 +7,8 @@ import (
 	"knative.dev/pkg/injection"
 	"knative.dev/pkg/injection/clients/dynamicclient"
 
-	"github.com/duckwatch/duckwatch/internal/memory"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/engine/memory"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 )
 
 func init() {

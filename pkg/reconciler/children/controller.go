@@ -21,9 +21,9 @@ import (
 	"knative.dev/pkg/kmeta"
 	"knative.dev/pkg/logging"
 
-	"github.com/duckwatch/duckwatch/internal/intercept"
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/source"
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/host/intercept"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 

@@ -18,7 +18,7 @@ import (
 	kubeclient "knative.dev/pkg/client/injection/kube/client"
 	"knative.dev/pkg/controller"
 
-	"github.com/duckwatch/duckwatch/internal/telemetry"
+	"github.com/duckwatch/duckwatch/internal/engine/telemetry"
 )
 
 // The reasons of the warning events on a child.

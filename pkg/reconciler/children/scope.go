@@ -3,8 +3,8 @@ package children
 import (
 	"slices"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/internal/source"
 )
 
 // A scope is the namespaces in which children are looked for.

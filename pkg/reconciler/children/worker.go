@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/duckwatch/duckwatch/internal/shape"
-	"github.com/duckwatch/duckwatch/internal/writes"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 // A task is one item of the queue.

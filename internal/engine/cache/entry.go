@@ -1,0 +1,312 @@
+package cache
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
+)
+
+// An entry is what is cached for one object, and also the reference to it by name.
+// There is one for every referenced object, so it is kept small.
+type entry struct {
+	reference
+	// version is the newest at which the content is known to have been current. It can
+	// be later than the object's own resourceVersion.
+	version version
+	// object has the identity and labels. It is nil if the object is absent.
+	object *shape.Object
+	values *values
+	// shortfall is nil while the entry is complete and current.
+	shortfall *shortfall
+}
+
+// A shortfall records what an entry still needs before it is complete and current.
+type shortfall struct {
+	// unknown says that the entry has no content, so a nil object is no absence.
+	unknown bool
+
+	// pending says that no subscription by name is served, and lacking that one is not
+	// because its shape has no value yet. They get failure, or else ErrPending.
+	pending, lacking bool
+	failure          *Failure
+	// The watches dropped this object's events until it was named, so its content
+	// must be at least as new as this version or it could miss one of them.
+	minVersion version
+
+	// fillTo is a version that only a fill will bring the entry to, or zero. If a
+	// watch announced it, labels are the object's at that version. Otherwise there
+	// is a gap between two watches, in which the object may have changed.
+	fillTo    version
+	announced bool
+	labels    shape.Labels
+}
+
+// values holds an object in each shape that is read, but for Metadata. Once an
+// entry has them they are never changed. Most have one shape, and need no map.
+type values struct {
+	shape  shape.Shape
+	object *shape.Object
+	others map[shape.Shape]*shape.Object
+	// size is an estimate of their bytes.
+	size int
+}
+
+func (v *values) bytes() int {
+	if v == nil {
+		return 0
+	}
+	return v.size
+}
+
+// get takes nil values as empty.
+func (v *values) get(s shape.Shape) *shape.Object {
+	switch {
+	case v == nil:
+		return nil
+	case v.shape == s:
+		return v.object
+	}
+	return v.others[s]
+}
+
+// with adds a value, to new values if v is nil.
+func (v *values) with(s shape.Shape, o *shape.Object) *values {
+	switch {
+	case v == nil:
+		return &values{shape: s, object: o}
+	case v.others == nil:
+		v.others = map[shape.Shape]*shape.Object{}
+	}
+	v.others[s] = o
+	return v
+}
+
+// A view is what the readers of an entry get at one moment.
+type view struct {
+	// state is that of the subscriptions by name, and lacking that of those whose shape
+	// has no value yet.
+	state, lacking failure.Reason
+	object         *shape.Object
+	values         *values
+}
+
+func (e *entry) view() view {
+	v := view{object: e.object, values: e.values, lacking: failure.Pending}
+	if e.pending() {
+		v.state = e.shortfall.failure.reason()
+	} else if e.shortfall != nil {
+		v.lacking = e.shortfall.failure.reason()
+	}
+	return v
+}
+
+// in returns the object in a shape, or nil if it is absent or lacks that shape.
+func (v view) in(s shape.Shape) *shape.Object {
+	switch o := v.object; {
+	case s != shape.Metadata:
+		return v.values.get(s)
+	case o != nil && (o.Value != nil || o.Err != nil):
+		return o.Identity()
+	}
+	return v.object
+}
+
+// answer returns what a subscription by name gets.
+func (v view) answer(s shape.Shape) (*shape.Object, failure.Reason) {
+	if v.state != served || v.object == nil {
+		return nil, v.state
+	}
+	if o := v.in(s); o != nil {
+		return o, served
+	}
+	return nil, v.lacking
+}
+
+func (e *entry) key() types.NamespacedName {
+	return types.NamespacedName{Namespace: e.home.name, Name: e.name}
+}
+
+func (e *entry) scope() kinds.Scope { return kinds.Scope{Namespace: e.home.name, Name: e.name} }
+
+func (e *entry) named() bool   { return e.first != nil }
+func (e *entry) known() bool   { return e.shortfall == nil || !e.shortfall.unknown }
+func (e *entry) pending() bool { return e.shortfall != nil && e.shortfall.pending }
+
+// following reports whether the entry is served by name and has had every change
+// that the watches over it have delivered.
+func (e *entry) following() bool {
+	return e.named() && (e.shortfall == nil || !e.shortfall.pending && e.shortfall.fillTo == 0)
+}
+
+// holds reports whether the entry's content is that same version of the object.
+func (e *entry) holds(o *shape.Object) bool {
+	return e != nil && e.object != nil && o.ResourceVersion != "" && e.object.ResourceVersion == o.ResourceVersion && e.object.UID == o.UID
+}
+
+// ensureShortfall returns the entry's shortfall, new if need be.
+func (e *entry) ensureShortfall() *shortfall {
+	if e.shortfall == nil {
+		e.shortfall = &shortfall{}
+	}
+	return e.shortfall
+}
+
+func (e *entry) setContent(object *shape.Object, v *values) {
+	switch {
+	case e.object == nil && object != nil:
+		e.home.count(Counts{Objects: 1})
+	case e.object != nil && object == nil:
+		e.home.count(Counts{Objects: -1})
+		e.home.cache.noteDropped(e.object.UID)
+	}
+	before := e.weight()
+	e.object, e.values = object, v
+	e.home.cache.addWeight(e.weight() - before)
+}
+
+// newEntry makes an entry with no content.
+func (c *Cache) newEntry(key types.NamespacedName) *entry {
+	home := c.ensureNamespace(key.Namespace)
+	e := &entry{reference: reference{home: home, name: key.Name}, version: c.gone[key], shortfall: &shortfall{unknown: true}}
+	home.entries[key.Name] = e
+	delete(c.gone, key)
+	for r := range c.scans {
+		if r.wide {
+			r.marks[e] = madeLater
+		}
+	}
+	return e
+}
+
+// settle serves an entry by name if it now may be, and then wakes each of those
+// subscribers whose answer is not what it was in before.
+func (u *update) settle(e *entry, before view, rewritten bool) {
+	if l := e.shortfall; l != nil {
+		if !l.unknown && l.fillTo <= e.version {
+			l.fillTo, l.announced, l.labels = 0, false, shape.Labels{}
+			delete(u.behind, e)
+		}
+		if l.pending && !l.unknown && e.version >= l.minVersion && e.home.covered(e.scope()) {
+			l.pending, l.minVersion = false, 0
+		}
+		if !l.pending && !l.lacking {
+			l.failure = nil
+		}
+		if *l == (shortfall{}) {
+			e.shortfall = nil
+		}
+	}
+	after := e.view()
+	if after == before {
+		return
+	}
+	for s := range e.subscribers {
+		old, was := before.answer(s.shape())
+		current, is := after.answer(s.shape())
+		if was == served && is == served {
+			u.wakeForObject(s, old, current, rewritten)
+		} else {
+			u.wakeForState(s, was, is)
+		}
+	}
+}
+
+// holders returns the selectors that have the entry as a member.
+func (c *Cache) holders(e *entry) []*selector {
+	if e.object == nil {
+		return nil
+	}
+	return slices.DeleteFunc(c.matching(e.home.name, e.object.Labels), func(s *selector) bool { return !s.has(e) })
+}
+
+// awaiting returns the selectors that an announced object is entering or may stay
+// in, and that have not been read since.
+func (c *Cache) awaiting(e *entry) []*selector {
+	if e.shortfall == nil || !e.shortfall.announced {
+		return nil
+	}
+	return slices.DeleteFunc(c.matching(e.home.name, e.shortfall.labels), func(s *selector) bool {
+		return s.phase == unread || s.readAt >= e.shortfall.fillTo
+	})
+}
+
+// prune drops what no reference holds of an entry: some values, its content, or
+// all of it.
+func (u *update) prune(e *entry) {
+	if e.home.entries[e.name] != e {
+		return // it went while a walk had let go of the mutex
+	}
+	holders := u.holders(e)
+	if len(holders) > 0 || e.named() && !e.pending() {
+		var kept *values
+		for s := range wantedShapes(e, holders) {
+			if o := e.values.get(s); o != nil && kept.get(s) == nil {
+				kept = kept.with(s, o)
+			}
+		}
+		if kept != nil {
+			kept.size = e.values.size * (1 + len(kept.others)) / (1 + len(e.values.others))
+		}
+		e.setContent(identityAmong(e.object, kept), kept)
+		return
+	}
+
+	if e.object != nil && !u.config.Unordered {
+		// The content is being dropped. The version goes down to the object's own, so
+		// that a read which brings the same object again is not ignored as old.
+		if written, err := u.takeVersion(e.object.ResourceVersion); err == nil {
+			e.version = min(e.version, written)
+		}
+	}
+	e.setContent(nil, nil)
+	e.ensureShortfall().unknown = true
+	switch {
+	case e.named():
+	case len(u.awaiting(e)) > 0:
+		u.entering[e] = struct{}{}
+		u.tidyLater()
+	default:
+		delete(e.home.entries, e.name)
+		delete(u.entering, e)
+		delete(u.behind, e)
+		if len(u.scans) > 0 || u.hasSelectorOver(e.home.name) {
+			if e.shortfall.announced {
+				e.version = max(e.version, e.shortfall.fillTo)
+			}
+			u.rememberGone(e.key(), e.version)
+		}
+		e.home.removeIfEmpty()
+	}
+}
+
+// identityAmong returns an object with the identity of o that keeps nothing alive
+// but the given values.
+func identityAmong(o *shape.Object, v *values) *shape.Object {
+	if v != nil {
+		return v.object
+	}
+	return view{object: o}.in(shape.Metadata)
+}
+
+// wantedShapes yields the shapes of an entry's subscriptions, idle ones included,
+// and of some selectors. It repeats them, and leaves out Metadata. The entry may be nil.
+func wantedShapes(e *entry, selectors []*selector) func(yield func(shape.Shape) bool) {
+	return func(yield func(shape.Shape) bool) {
+		if e != nil {
+			for s := e.first; s != nil; s = s.next {
+				if wanted := s.shape(); wanted != shape.Metadata && !yield(wanted) {
+					return
+				}
+			}
+		}
+		for _, s := range selectors {
+			if s.shape != shape.Metadata && !yield(s.shape) {
+				return
+			}
+		}
+	}
+}

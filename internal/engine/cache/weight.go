@@ -1,0 +1,94 @@
+package cache
+
+import (
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+)
+
+// entryWeight is about what an entry takes besides its values.
+const entryWeight = 256
+
+func (e *entry) weight() int {
+	if e.object == nil {
+		return 0
+	}
+	return entryWeight + e.values.bytes()
+}
+
+func (c *Cache) addWeight(added int) {
+	if c.weight += added; added != 0 && c.config.Weighed != nil {
+		c.config.Weighed(added)
+	}
+}
+
+// Discard says that the cache is about to go, so its bytes no longer count.
+func (c *Cache) Discard() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.addWeight(-c.weight)
+	c.config.Weighed = nil
+}
+
+// A Use is one tenant's reference, as its queries spell it.
+type Use struct {
+	Tenant string
+	Scope  kinds.Scope
+}
+
+// UseOf returns the use that a subscription to a query is.
+func UseOf(q source.Query, tenant string) Use {
+	return Use{tenant, kinds.Scope{Namespace: q.Namespace, Name: q.Name, Selector: q.Selector}}
+}
+
+// Weights returns the bytes of the objects that each use covers, which may be none.
+func (c *Cache) Weights() map[Use]int {
+	u := c.begin()
+	defer u.commit()
+	weights := map[Use]int{}
+	note := func(r *reference, weight int) {
+		for s := range r.subscribers {
+			use := UseOf(s.Query(), source.TenantOf(s.subscriber))
+			weights[use] = max(weights[use], weight)
+		}
+	}
+	u.walk(kinds.Scope{}, true, func(e *entry) { note(&e.reference, e.weight()) }, func(s *selector) {
+		weight := 0
+		for member := range s.members {
+			weight += member.weight()
+			u.step()
+		}
+		note(&s.reference, weight)
+	})
+	return weights
+}
+
+// Tenants returns those that subscribe to a name or a selector, or if wide is set to
+// anything in a namespace or the cluster.
+func (c *Cache) Tenants(scope kinds.Scope, wide bool) []string {
+	u := c.begin()
+	defer u.commit()
+	tenants := sets.New[string]()
+	note := func(r *reference) {
+		for s := range r.subscribers {
+			tenants.Insert(source.TenantOf(s.subscriber))
+		}
+	}
+	u.walk(scope, wide, func(e *entry) { note(&e.reference) }, func(s *selector) { note(&s.reference) })
+	return sets.List(tenants)
+}
+
+// DropIdle ends the grace of all that is idle now.
+func (c *Cache) DropIdle() {
+	u := c.begin()
+	for i := 0; i < len(u.idle); i++ { //nolint:intrange // step lets go of the lock, and the list may change meanwhile
+		u.idle[i].until = time.Time{}
+		u.step()
+	}
+	u.notify = true
+	u.commit()
+	c.Sweep()
+}

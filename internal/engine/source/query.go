@@ -1,0 +1,79 @@
+package source
+
+import (
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
+)
+
+// AllNamespaces as a Query's namespace makes a selector reach every namespace.
+const AllNamespaces = "*"
+
+// A Query is one validated need: some objects of a kind, in a shape. Equal
+// needs compare equal with ==.
+type Query struct {
+	// Kind has no version when the preferred one will do.
+	Kind  schema.GroupVersionKind
+	Shape shape.Shape
+	// Namespace is ignored for a cluster-scoped kind. For a namespaced kind an
+	// empty one is failure.InvalidReference.
+	Namespace string
+	// Name is empty in a query by selector.
+	Name string
+	// Selector is the canonical text of a label selector. Empty, with no Name,
+	// it selects everything.
+	Selector string
+	// NamespacedOnly makes a cluster-scoped kind failure.Refused.
+	NamespacedOnly bool
+
+	// From is what serves the query. A tracker's queries always have it.
+	From Origin
+	// Waits says that a read which is pending for a write of this process is owed no wake,
+	// because its reader waits for the answer by other means.
+	Waits bool
+	// OfHost says that the read was made through a host framework's own interface, such as
+	// the manager's client, and not through package tracker.
+	OfHost bool
+	// Fields is the text of a field selector. Only Fetch and an informer's Origin take one.
+	Fields string
+}
+
+// Verb returns the one that a live read of the query needs.
+func (q Query) Verb() string {
+	if q.Name == "" {
+		return "list"
+	}
+	return "get"
+}
+
+// Admit makes the checks that had to wait for the scope of the query's kind.
+func (q Query) Admit(r kinds.Resource) error {
+	switch {
+	case r.Namespaced && q.Namespace == "":
+		return failure.New(failure.InvalidReference,
+			"invalid reference: namespace: %s is namespaced, and neither the reference nor the observer has a namespace", r.Kind)
+	case !r.Namespaced && q.NamespacedOnly:
+		return failure.New(failure.Refused,
+			"reference refused: %s is cluster-scoped, and references may not leave their namespace", r.Kind)
+	}
+	return nil
+}
+
+// ScopeIn returns the narrowest scope that answers an admitted query.
+func (q Query) ScopeIn(r kinds.Resource) kinds.Scope {
+	scope := kinds.Scope{Name: q.Name, Selector: q.Selector}
+	if r.Namespaced && q.Namespace != AllNamespaces {
+		scope.Namespace = q.Namespace
+	}
+	return scope
+}
+
+// Pending is the error for a query that has no answer yet.
+func (q Query) Pending() error {
+	if q.Name == "" {
+		return failure.New(failure.Pending, "waiting for the watch on %s to sync", q.Kind.GroupKind())
+	}
+	return failure.New(failure.Pending, "waiting for the watch on %s %q to sync", q.Kind.GroupKind(), q.Name)
+}

@@ -1,0 +1,203 @@
+package ctrlcache
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/duckwatch/duckwatch/internal/host/ondemand"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
+)
+
+// Lease is how long an object stays cached after a read outside a pass.
+const Lease = 15 * time.Minute
+
+// A form is one of the three ways in which controller-runtime holds objects. It has a
+// separate informer for each.
+type form int
+
+const (
+	typed form = iota
+	untyped
+	onlyMetadata
+)
+
+func formOf(object runtime.Object) form {
+	switch object.(type) {
+	case runtime.Unstructured:
+		return untyped
+	case *metav1.PartialObjectMetadata, *metav1.PartialObjectMetadataList:
+		return onlyMetadata
+	}
+	return typed
+}
+
+type kindKey struct {
+	gvk  schema.GroupVersionKind
+	form form
+}
+
+func (k kindKey) newObject(scheme *runtime.Scheme) (client.Object, error) {
+	return newOf[client.Object](scheme, k.gvk, k.form, &unstructured.Unstructured{}, &metav1.PartialObjectMetadata{})
+}
+
+func (k kindKey) newList(scheme *runtime.Scheme) (client.ObjectList, error) {
+	gvk := k.gvk.GroupVersion().WithKind(k.gvk.Kind + "List")
+	return newOf[client.ObjectList](scheme, gvk, k.form, &unstructured.UnstructuredList{}, &metav1.PartialObjectMetadataList{})
+}
+
+func newOf[T runtime.Object](scheme *runtime.Scheme, gvk schema.GroupVersionKind, f form, ifUntyped, ifMetadata T) (made T, err error) {
+	switch f {
+	case untyped:
+		made = ifUntyped
+	case onlyMetadata:
+		made = ifMetadata
+	default:
+		object, err := scheme.New(gvk)
+		made, ok := object.(T)
+		if err == nil && !ok {
+			err = fmt.Errorf("the scheme's type for %s is %T, which has no metadata", gvk, object)
+		}
+		return made, err
+	}
+	made.GetObjectKind().SetGroupVersionKind(gvk)
+	return made, nil
+}
+
+// A kind is a kind in one form.
+type kind struct {
+	kindKey
+	cache *Cache
+	// informer is nil while the kind is read on demand.
+	informer atomic.Pointer[informer]
+	// hasSibling says that the kind has, or had, an informer in another form.
+	hasSibling atomic.Bool
+
+	// mu is held while informer or layout is made.
+	mu     sync.Mutex
+	layout atomic.Pointer[layout]
+	// elsewhere is the layout in other clusters.
+	elsewhere *layout
+}
+
+// A layout is how a kind is read on demand.
+type layout struct {
+	// resource is zero if the kind is not served, and namespaced is then a guess.
+	resource   schema.GroupVersionResource
+	namespaced bool
+	// parts is keyed as configs are.
+	parts map[string]*part
+	// needsInformer says that only an informer can give the options their meaning.
+	needsInformer bool
+	// follower subscribes to metadata, for the reads that go to the server.
+	follower *ondemand.Reader
+}
+
+// A part reads the namespaces that share a cache.Config.
+type part struct {
+	cache.Config
+	reader *ondemand.Reader
+}
+
+// layoutOf returns that for the cluster of ctx. The manager's options are about its own
+// cluster, so none applies to another.
+func (k *kind) layoutOf(ctx context.Context) (*layout, error) {
+	if !k.cache.elsewhere(ctx) {
+		return k.ownLayout(ctx)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.elsewhere == nil {
+		l := &layout{namespaced: true} // the engine ignores the namespace of a kind that has none
+		if err := k.addReaders(l, configs{cache.AllNamespaces: {}}); err != nil {
+			return nil, err
+		}
+		k.elsewhere = l
+	}
+	return k.elsewhere, nil
+}
+
+// ownLayout waits for discovery the first time. If the kind is not served, a read goes
+// ahead all the same, so that it gets the error and the wake that any other does.
+func (k *kind) ownLayout(ctx context.Context) (*layout, error) {
+	known := k.layout.Load()
+	if known != nil && !known.resource.Empty() {
+		return known, nil
+	}
+	mapping, err := k.cache.source.RESTMapping(ctx, k.gvk)
+
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	next := layout{namespaced: true}
+	if err == nil {
+		next = layout{resource: mapping.Resource, namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace}
+	}
+	switch known = k.layout.Load(); {
+	case known != nil && (err != nil || !known.resource.Empty()):
+		return known, nil
+	case known != nil && next.namespaced:
+		next.parts, next.needsInformer, next.follower = known.parts, known.needsInformer, known.follower
+	default:
+		if err := k.addReaders(&next, k.cache.options.configsOf(k.gvk, next.namespaced)); err != nil {
+			return nil, err
+		}
+	}
+	k.layout.Store(&next)
+	return &next, nil
+}
+
+func (k *kind) addReaders(l *layout, all configs) error {
+	c := k.cache
+	example, err := k.newObject(c.options.Scheme)
+	if err != nil {
+		return err
+	}
+	newReader := func(gvk schema.GroupVersionKind, s shape.Shape) *ondemand.Reader {
+		return ondemand.NewReader(c.ctx, ondemand.Config{Source: c.source, Kind: gvk, Shape: s, ClusterScoped: !l.namespaced, Lease: Lease})
+	}
+	l.follower = newReader(k.gvk.GroupKind().WithVersion(""), shape.Metadata)
+	l.parts, l.needsInformer = map[string]*part{}, c.options.opaque || c.options.ReaderFailOnMissingInformer
+	for namespace, config := range all {
+		decoding := &shape.Decoding{ManagedFields: true, Transform: config.Transform}
+		l.parts[namespace] = &part{config, newReader(k.gvk, shape.Decoded(reflect.TypeOf(example).Elem(), decoding))}
+		// What a field selector means is for the server to say.
+		l.needsInformer = l.needsInformer || selectsByField(config)
+	}
+	return nil
+}
+
+// ensureInformer returns the kind's informer, new if need be. It does not wait for a sync.
+func (k *kind) ensureInformer(ctx context.Context) (*informer, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if i := k.informer.Load(); i != nil {
+		return i, nil
+	}
+	i, err := newInformer(ctx, k)
+	if err != nil {
+		return nil, err
+	}
+	k.informer.Store(i)
+	c := k.cache
+	for _, f := range [...]form{typed, untyped, onlyMetadata} {
+		if f != k.form {
+			c.kind(kindKey{k.gvk, f}).hasSibling.Store(true)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(c.informersChanged)
+	c.informersChanged = make(chan struct{})
+	return i, nil
+}

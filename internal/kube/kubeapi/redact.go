@@ -1,0 +1,51 @@
+package kubeapi
+
+import (
+	"encoding/base64"
+	"errors"
+	"io"
+	"net/url"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
+)
+
+// minSecret keeps a token such as "a" from mangling every message.
+const minSecret = 6
+
+// newRedactor hides the credentials that requests carry. A gateway may repeat them in an
+// error, and errors end up in logs and conditions.
+func newRedactor(config *rest.Config, base *url.URL) *strings.Replacer {
+	secrets := []string{config.BearerToken}
+	inURL, _ := base.User.Password()
+	for _, pair := range [][2]string{{config.Username, config.Password}, {base.User.Username(), inURL}} {
+		if pair[1] != "" {
+			secrets = append(secrets, base64.StdEncoding.EncodeToString([]byte(pair[0]+":"+pair[1])), pair[1])
+		}
+	}
+	var pairs []string
+	for _, secret := range secrets {
+		if len(secret) >= minSecret {
+			pairs = append(pairs, secret, "[redacted]")
+		}
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+// A redactedStream hides them in the error that ends a watch.
+type redactedStream struct {
+	events *shape.EventReader
+	io.Closer
+	redactor *strings.Replacer
+}
+
+func (s redactedStream) Next() (shape.Event, error) {
+	event, err := s.events.Next()
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
+		status.ErrStatus.Message = s.redactor.Replace(status.ErrStatus.Message)
+	}
+	return event, err
+}

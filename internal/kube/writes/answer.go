@@ -1,0 +1,112 @@
+package writes
+
+import (
+	"bytes"
+	"net/http"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/json"
+
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
+)
+
+// A document is a body in JSON, or the message inside a protobuf envelope.
+type document struct {
+	data     []byte
+	protobuf bool
+	// typeMeta is the envelope's.
+	typeMeta runtime.TypeMeta
+}
+
+func open(body []byte) document {
+	var envelope runtime.Unknown
+	if rest, ok := bytes.CutPrefix(body, []byte("k8s\x00")); ok && envelope.Unmarshal(rest) == nil {
+		return document{data: envelope.Raw, protobuf: true, typeMeta: envelope.TypeMeta}
+	}
+	return document{data: body}
+}
+
+func (d document) decode(into interface{ Unmarshal([]byte) error }) error {
+	if d.protobuf {
+		return into.Unmarshal(d.data)
+	}
+	return json.UnmarshalCaseSensitivePreserveInts(d.data, into)
+}
+
+// kind is empty if the document cannot be read.
+func (d document) kind() schema.GroupVersionKind {
+	if !d.protobuf {
+		_ = d.decode(&d.typeMeta)
+	}
+	return schema.FromAPIVersionAndKind(d.typeMeta.APIVersion, d.typeMeta.Kind)
+}
+
+var statusKind = schema.GroupVersionKind{Version: "v1", Kind: "Status"}
+
+// maxAskedByName is how many objects of a deleted collection are asked about one by one.
+const maxAskedByName = 8
+
+func notTerminating(item metav1.PartialObjectMetadata) bool { return item.DeletionTimestamp == nil }
+
+// answered returns what a request that succeeded has done.
+func (r request) answered(body []byte, contentType string) []Write {
+	answer, w := open(body), r.unknown()
+	switch kind := answer.kind(); {
+	case kind.Kind == "":
+		return r.lost()
+	case kind == statusKind:
+		var status metav1.Status
+		if r.Method != http.MethodDelete || r.name == "" || answer.decode(&status) != nil || status.Details == nil || status.Details.UID == "" {
+			return r.lost()
+		}
+		w.Outcome, w.Object.UID = Deleted, string(status.Details.UID)
+	case r.Method == http.MethodDelete && r.name == "":
+		var list metav1.PartialObjectMetadataList
+		if answer.decode(&list) != nil || len(list.Items) > maxAskedByName && slices.ContainsFunc(list.Items, notTerminating) {
+			return r.lost()
+		}
+		all := make([]Write, len(list.Items))
+		for i := range list.Items {
+			all[i] = r.left(&list.Items[i].ObjectMeta)
+		}
+		return all
+	default:
+		var object metav1.PartialObjectMetadata
+		if answer.decode(&object) != nil || object.Name == "" {
+			return r.lost()
+		}
+		if w = r.left(&object.ObjectMeta); w.Outcome == Stored && kind.GroupVersion() == r.resource.GroupVersion() {
+			w.Body, w.ContentType = body, contentType
+		}
+	}
+	return []Write{w}
+}
+
+// left returns the write whose answer had this metadata.
+func (r request) left(m *metav1.ObjectMeta) Write {
+	w := r.unknown()
+	if r.name == "" {
+		w.Object.Name = m.Name
+	}
+	w.Object.UID, w.Object.ResourceVersion, w.Object.Labels = string(m.UID), m.ResourceVersion, shape.NewLabels(m.Labels)
+
+	// A Namespace also has finalizers in its spec.
+	heldUp := len(m.Finalizers) > 0 || ptr.Deref(m.DeletionGracePeriodSeconds, 0) > 0 ||
+		r.resource.GroupResource() == schema.GroupResource{Resource: "namespaces"}
+	switch {
+	case r.Method == http.MethodDelete && m.DeletionTimestamp == nil:
+		w.Object.ResourceVersion = "" // the answer is the object from before its deletion
+	case !r.answersWithObject() || m.UID == "" || m.ResourceVersion == "":
+	case m.DeletionTimestamp != nil && !heldUp:
+		// The write that takes the last finalizer away deletes the object, and is
+		// answered with the version before.
+		w.Outcome, w.Object.ResourceVersion = Deleted, ""
+	default:
+		w.Outcome = Stored
+	}
+	return w
+}

@@ -14,8 +14,8 @@ MODULES := . test/bench
 LINT := '$(BIN)/golangci-lint' run --config '$(CURDIR)/.golangci.yaml'
 GOLANGCI_LINT_VERSION := v2.15.0
 APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
-# Programs written against this commit must go on compiling.
-RELEASED_COMMIT := 37e5059330893811cf0b7b929ac6cf1c87b8581e
+# CHANGELOG.md must name whatever stops a program written against this commit from compiling.
+RELEASED_COMMIT := 327190b2bc91f396a37da031d14c2fdc4f6b619e
 KUBERNETES_VERSION = $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' hack/controlplane/go.mod)
 BUILD_KUBERNETES = go build -ldflags "-s -w -X k8s.io/component-base/version.gitVersion=$(KUBERNETES_VERSION)"
 
@@ -163,7 +163,7 @@ verify-codegen: ## Fail if the generated code is out of date
 	hack/verify-codegen.sh
 
 .PHONY: verify-api
-verify-api: bin/apidiff ## Fail if the released API has been broken
+verify-api: bin/apidiff ## Fail if the released API has a break that CHANGELOG.md does not name
 	hack/verify-api.sh '$(BIN)/apidiff' $(RELEASED_COMMIT)
 
 .PHONY: tidy

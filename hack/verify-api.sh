@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Fails when a package under pkg/ has lost or changed anything that it exported
-# in the given commit. Usage: verify-api.sh APIDIFF COMMIT
+# in the given commit, unless CHANGELOG.md names it. Usage: verify-api.sh APIDIFF COMMIT
 set -euo pipefail
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -29,10 +29,11 @@ done
   { cat "$work/log" >&2; exit 1; }
 # It follows duck.Option to the fields of the unexported struct that an option is
 # given. No program can name that struct, so those are no part of the API.
-sed '\#^- \./pkg/duck\.options\.#d' "$work/changes" >"$work/breaks"
+sed '\#^- \./pkg/duck\.options\.#d' "$work/changes" | hack/unnamed-breaks.sh CHANGELOG.md >"$work/breaks"
 if [ -s "$work/breaks" ]; then
   cat "$work/breaks"
   echo "These changes would break programs written against $released." >&2
+  echo "Undo each, or name it under Unreleased in CHANGELOG.md, with its upgrade step." >&2
   exit 1
 fi
-echo "The API of $released is intact."
+echo "CHANGELOG.md names every break of the API of $released."

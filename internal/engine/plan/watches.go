@@ -5,7 +5,7 @@
 package plan
 
 // A Width is how much one watch covers.
-type Width int
+type Width int8
 
 // The widths, narrowest first. A selector's own watch counts as the narrowest.
 const (

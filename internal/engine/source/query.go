@@ -3,6 +3,7 @@ package source
 import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/duckwatch/duckwatch/internal/engine/plan"
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
@@ -36,6 +37,9 @@ type Query struct {
 	// OfHost says that the read was made through a host framework's own interface, such as
 	// the manager's client, and not through package tracker.
 	OfHost bool
+	// Stock is set for a read of the manager's client. It is the widest scope around the query
+	// whose every object controller-runtime's own cache would download, or zero if there is none.
+	Stock plan.Width
 	// Fields is the text of a field selector. Only Fetch and an informer's Origin take one.
 	Fields string
 }

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/duckwatch/duckwatch/internal/engine/plan"
 	"github.com/duckwatch/duckwatch/internal/host/ondemand"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
@@ -120,7 +121,7 @@ func (k *kind) layoutOf(ctx context.Context) (*layout, error) {
 	defer k.mu.Unlock()
 	if k.elsewhere == nil {
 		l := &layout{namespaced: true} // the engine ignores the namespace of a kind that has none
-		if err := k.addReaders(l, configs{cache.AllNamespaces: {}}); err != nil {
+		if err := k.addReaders(l, configs{cache.AllNamespaces: {}}, func(string) plan.Width { return 0 }); err != nil {
 			return nil, err
 		}
 		k.elsewhere = l
@@ -149,7 +150,8 @@ func (k *kind) ownLayout(ctx context.Context) (*layout, error) {
 	case known != nil && next.namespaced:
 		next.parts, next.needsInformer, next.follower = known.parts, known.needsInformer, known.follower
 	default:
-		if err := k.addReaders(&next, k.cache.options.configsOf(k.gvk, next.namespaced)); err != nil {
+		all := k.cache.options.configsOf(k.gvk, next.namespaced)
+		if err := k.addReaders(&next, all, all.downloads); err != nil {
 			return nil, err
 		}
 	}
@@ -157,20 +159,20 @@ func (k *kind) ownLayout(ctx context.Context) (*layout, error) {
 	return &next, nil
 }
 
-func (k *kind) addReaders(l *layout, all configs) error {
+func (k *kind) addReaders(l *layout, all configs, downloads func(namespace string) plan.Width) error {
 	c := k.cache
 	example, err := k.newObject(c.options.Scheme)
 	if err != nil {
 		return err
 	}
-	newReader := func(gvk schema.GroupVersionKind, s shape.Shape) *ondemand.Reader {
-		return ondemand.NewReader(c.ctx, ondemand.Config{Source: c.source, Kind: gvk, Shape: s, ClusterScoped: !l.namespaced, Lease: Lease})
+	newReader := func(gvk schema.GroupVersionKind, s shape.Shape, stock plan.Width) *ondemand.Reader {
+		return ondemand.NewReader(c.ctx, ondemand.Config{Source: c.source, Kind: gvk, Shape: s, ClusterScoped: !l.namespaced, Stock: stock, Lease: Lease})
 	}
-	l.follower = newReader(k.gvk.GroupKind().WithVersion(""), shape.Metadata)
+	l.follower = newReader(k.gvk.GroupKind().WithVersion(""), shape.Metadata, 0)
 	l.parts, l.needsInformer = map[string]*part{}, c.options.opaque || c.options.ReaderFailOnMissingInformer
 	for namespace, config := range all {
 		decoding := &shape.Decoding{ManagedFields: true, Transform: config.Transform}
-		l.parts[namespace] = &part{config, newReader(k.gvk, shape.Decoded(reflect.TypeOf(example).Elem(), decoding))}
+		l.parts[namespace] = &part{config, newReader(k.gvk, shape.Decoded(reflect.TypeOf(example).Elem(), decoding), downloads(namespace))}
 		// What a field selector means is for the server to say.
 		l.needsInformer = l.needsInformer || selectsByField(config)
 	}

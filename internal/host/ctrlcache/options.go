@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"github.com/duckwatch/duckwatch/internal/engine/plan"
 )
 
 type options struct {
@@ -52,6 +54,18 @@ func (o options) configsOf(gvk schema.GroupVersionKind, namespaced bool) configs
 		all[namespace] = firstSet(own, ofKind, o.DefaultNamespaces[namespace], ofAll)
 	}
 	return all
+}
+
+// downloads returns the widest scope whose every object the config of a namespace caches, or
+// zero if it has a selector.
+func (all configs) downloads(namespace string) plan.Width {
+	switch c := all[namespace]; {
+	case selectsByField(c) || c.LabelSelector != nil && !c.LabelSelector.Empty():
+		return 0
+	case namespace == cache.AllNamespaces && len(all) == 1:
+		return plan.Cluster
+	}
+	return plan.Namespace
 }
 
 // firstSet takes each field from the first config that sets it.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/duckwatch/duckwatch/internal/engine/plan"
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/kube/kinds"
@@ -25,6 +26,8 @@ type Config struct {
 	Shape  shape.Shape
 	// ClusterScoped says that the kind is known to have no namespaces.
 	ClusterScoped bool
+	// Stock is that of every source.Query.
+	Stock plan.Width
 	// Lease is how long a name or a selector stays cached after a read outside a pass.
 	Lease time.Duration
 	// Listener, if set, hears of the leases.
@@ -132,7 +135,7 @@ func (r *Reader) query(from source.Connection, scope kinds.Scope) source.Query {
 		scope.Namespace = "" // so that it does not count as a reference into other namespaces
 	}
 	return source.Query{
-		From: from, Kind: r.config.Kind, Shape: r.config.Shape, OfHost: true,
+		From: from, Kind: r.config.Kind, Shape: r.config.Shape, OfHost: true, Stock: r.config.Stock,
 		Namespace: scope.Namespace, Name: scope.Name, Selector: scope.Selector,
 	}
 }

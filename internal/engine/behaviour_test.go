@@ -241,3 +241,21 @@ func TestALiveReadStartsNoWatchAndDoubtsAnOldCatalog(t *testing.T) {
 		expect(t, "forbidden because the kind is gone", r.getLive(r.ctx), "UnknownKind")
 	})
 }
+
+func TestOnlyAFailureOfAWatchAndItsRecoveryAreLogged(t *testing.T) {
+	simulate(t, func(t *testing.T, r *rig) {
+		r.get(keyOf(0, 0))
+		elapse(time.Second)
+		r.server.allow(nothing)
+		elapse(time.Minute)
+		r.server.allow(everything)
+		elapse(time.Minute)
+		r.tracker.Forget(keyOf(0, 0))
+		elapse(time.Minute)
+		var lines []string
+		for _, line := range r.logs.All() {
+			lines = append(lines, line.Level.String()+" "+line.ContextMap()["state"].(string))
+		}
+		expect(t, "lines at info level and above", lines, []string{"warn Forbidden", "info Live"})
+	})
+}

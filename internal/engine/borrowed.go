@@ -192,13 +192,14 @@ func (b *borrowed) fill(read *cache.Read, scope kinds.Scope) {
 
 func (b *borrowed) show(state string, err error) {
 	b.showing.Lock()
+	before := b.shown.State
 	b.shown.State, b.shown.Since = state, time.Now()
 	if err != nil {
 		b.shown.LastError = err.Error()
 	}
 	status := b.shown
 	b.showing.Unlock()
-	b.logState(b.route.resource.Describe(b.scope()), status, err)
+	b.logState(b.route.resource.Describe(b.scope()), before, status, err)
 }
 
 func (b *borrowed) addStatus(g *telemetry.Gauges) {

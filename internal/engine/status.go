@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/duckwatch/duckwatch/internal/engine/cache"
@@ -50,8 +51,8 @@ func (t *rows) carry(w *watcher, whole bool) {
 	t.edit(w, func(r *row) { r.Shape = source.ShapeOf(!whole) })
 }
 
-// enter records a state, and returns the watcher's row if the state is new for it.
-func (t *rows) enter(w *watcher, state string, err error) (status source.WatchStatus, changed bool) {
+// enter records a state, and returns the watcher's row and its state before.
+func (t *rows) enter(w *watcher, state string, err error) (status source.WatchStatus, before string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := t.byWatcher[w]
@@ -65,7 +66,7 @@ func (t *rows) enter(w *watcher, state string, err error) (status source.WatchSt
 		}
 		t.byWatcher[w] = r
 	}
-	if changed = r.State != state; changed {
+	if before = r.State; before != state {
 		r.State, r.Since = state, time.Now()
 	}
 	if err != nil {
@@ -74,23 +75,25 @@ func (t *rows) enter(w *watcher, state string, err error) (status source.WatchSt
 	if state == stateStopped {
 		delete(t.byWatcher, w)
 	}
-	return r.WatchStatus, changed
+	return r.WatchStatus, before
 }
 
 // show records a state with its cause, if it has one, and logs it if it is new.
 func (w *watcher) show(state string, err error) {
-	if status, changed := w.remote.rows.enter(w, state, err); changed {
-		w.remote.logState(w.spec.Resource.Describe(w.spec.Scope), status, err)
+	if status, before := w.remote.rows.enter(w, state, err); before != state {
+		w.remote.logState(w.spec.Resource.Describe(w.spec.Scope), before, status, err)
 	}
 }
 
-func (s *supply) logState(watch string, status source.WatchStatus, err error) {
-	logger, fields := s.kind.engine.connection.Logger, []any{"watch", watch, "shape", status.Shape, "state", status.State}
+// logState warns of a failure, and tells of the recovery from one. The rest is routine.
+func (s *supply) logState(watch, before string, status source.WatchStatus, err error) {
+	level, fields := zap.DebugLevel, []any{"watch", watch, "shape", status.Shape, "state", status.State}
 	if err != nil {
-		logger.Warnw("Watch changed state", append(fields, "error", err.Error())...)
-	} else {
-		logger.Infow("Watch changed state", fields...)
+		level, fields = zap.WarnLevel, append(fields, "error", err.Error())
+	} else if status.State == source.StateLive && before != string(failure.Pending) {
+		level = zap.InfoLevel
 	}
+	s.kind.engine.connection.Logger.Logw(level, "Watch changed state", fields...)
 }
 
 // addStatus counts each reference for the narrowest watch that answers for it.

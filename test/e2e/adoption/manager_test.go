@@ -364,7 +364,7 @@ func TestTheManagerHasOurMetricsLogsAndDebugPage(t *testing.T) {
 		if name == "duckwatch" && strings.Contains(line, "Watch changed state") {
 			logged.Store(true)
 		}
-	}, funcr.Options{})
+	}, funcr.Options{Verbosity: 1})
 	o := newManaged(t, env.Config(), options)
 	o.parents = parents
 	must(t, ctrlruntime.AddDebugPage(o))

@@ -1,27 +1,26 @@
 package pace
 
 import (
+	"cmp"
 	"context"
-	"math/rand/v2"
+	"math"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
 )
 
-const (
-	minBackoff = 100 * time.Millisecond
-	maxBackoff = 8 * time.Second
-)
+// retries waits for 50 to 100 ms at first, and for 4 to 8 s in the end.
+var retries = wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Jitter: 1, Steps: math.MaxInt, Cap: 4 * time.Second}
 
 // A Backoff spaces out the retries of one request. The zero value starts afresh.
-type Backoff struct{ last time.Duration }
+type Backoff struct{ steps wait.Backoff }
 
-// Next returns how long to wait after a failure: twice as long as the last time,
-// with jitter, and no less than the server asked for.
+// Next returns how long to wait after a failure, which is no less than the server asked for.
 func (b *Backoff) Next(err error) time.Duration {
-	b.last = min(max(2*b.last, minBackoff), maxBackoff)
-	asked := kubeapi.RetryAfter(err)
-	return max(Jitter(b.last/2, b.last), Jitter(asked, asked*11/10))
+	b.steps = cmp.Or(b.steps, retries)
+	return max(b.steps.Step(), wait.Jitter(kubeapi.RetryAfter(err), 0.1))
 }
 
 // Sleep waits for Next, or for the end of ctx.
@@ -30,12 +29,4 @@ func (b *Backoff) Sleep(ctx context.Context, err error) {
 	case <-ctx.Done():
 	case <-time.After(b.Next(err)):
 	}
-}
-
-// Jitter returns a random duration from low up to high.
-func Jitter(low, high time.Duration) time.Duration {
-	if high <= low {
-		return low
-	}
-	return low + rand.N(high-low) // only spreads load
 }

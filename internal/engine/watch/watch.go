@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/duckwatch/duckwatch/internal/engine/pace"
 	"github.com/duckwatch/duckwatch/internal/engine/telemetry"
@@ -80,7 +81,7 @@ func (s *Shared) lifetime(wide bool) time.Duration {
 	if s.Frugal && !wide { // a wide one needs time to hand over to narrow ones
 		return s.AccessRecheck
 	}
-	return pace.Jitter(s.AccessRecheck*70/100, s.AccessRecheck*85/100)
+	return wait.Jitter(s.AccessRecheck*70/100, 15.0/70) // up to 85%
 }
 
 // AfterRecheck is how much of the re-check interval is certain to be left when a watch

@@ -102,7 +102,7 @@ func (b *binder) ReconcileKind(ctx context.Context, binding *v1alpha1.EnvBinding
 	reads := errors.Join(slices.Concat(unresolved, []error{found.err, unlisted})...)
 	if errors.Is(reads, duck.ErrPending) {
 		// Acting on part of the picture would flip conditions after a restart.
-		if err := p.reportPending(ctx, reads); err != nil {
+		if err := p.reportPending(ctx, unresolved, []error{found.err, unlisted}); err != nil {
 			return err
 		}
 		return reads

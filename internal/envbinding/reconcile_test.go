@@ -126,6 +126,18 @@ func TestReconcile(t *testing.T) {
 		OtherTestData: given(func(c *duckfake.Cluster) { c.Hold(databaseKind) }),
 		WantErr:       true,
 	}, {
+		Name:              "a forbidden source is reported beside a pending subject",
+		Objects:           objects{binding(converged(one)), database("one"), deployment("web", one), configMap("one")},
+		OtherTestData:     given(func(c *duckfake.Cluster) { c.Hold(deploymentKind); c.Revoke(databaseKind, key.Namespace) }),
+		WantStatusUpdates: statuses(binding(converged(one), says("False", "Forbidden", "SourcesResolved"))),
+		WantErr:           true,
+	}, {
+		Name:              "a forbidden subject is reported beside a pending source",
+		Objects:           objects{binding(converged(one)), database("one"), deployment("web", one), configMap("one")},
+		OtherTestData:     given(func(c *duckfake.Cluster) { c.Hold(databaseKind); c.Revoke(deploymentKind, key.Namespace) }),
+		WantStatusUpdates: statuses(binding(converged(one), says("False", "Forbidden", "SubjectBound"))),
+		WantErr:           true,
+	}, {
 		Name:              "a pending subject is reported for a new generation",
 		Objects:           objects{binding(converged(one), edited), database("one"), deployment("web", one), configMap("one")},
 		OtherTestData:     given(func(c *duckfake.Cluster) { c.Hold(deploymentKind) }),

@@ -103,9 +103,19 @@ func (p *pass) steadyMessage(subject apis.Condition) string {
 	return subject.Message
 }
 
-// reportPending overwrites nothing that was said about this generation.
-func (p *pass) reportPending(ctx context.Context, pending error) error {
-	_ = conditions.Mark(p.binding, v1alpha1.ConditionSourcesResolved, pending) // it returns its argument
+// reportPending overwrites nothing that was said about this generation, unless Ready does not
+// show a failure that the pass has found beside its pending reads.
+func (p *pass) reportPending(ctx context.Context, sources, subject []error) error {
+	_ = conditions.Mark(p.binding, v1alpha1.ConditionSourcesResolved, duck.ErrPending) // it returns its argument
+	manager := p.binding.GetConditionSet().Manage(&p.binding.Status)
+	markFailed := func(condition apis.ConditionType, errs []error) {
+		failed := slices.DeleteFunc(slices.Clone(errs), func(err error) bool { return err == nil || errors.Is(err, duck.ErrPending) })
+		if len(failed) > 0 && !manager.GetTopLevelCondition().IsFalse() {
+			manager.MarkFalse(condition, reasonOf(failed[0]), "%s", summarize(failed))
+		}
+	}
+	markFailed(v1alpha1.ConditionSourcesResolved, sources)
+	markFailed(v1alpha1.ConditionSubjectBound, subject)
 	return p.store(ctx)
 }
 

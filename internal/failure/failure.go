@@ -1,4 +1,4 @@
-// Package failure defines the errors that reads return.
+// Package failure defines the errors of reads and waits, and says what a reconcile's error comes to.
 package failure
 
 import (

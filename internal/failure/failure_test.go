@@ -43,6 +43,8 @@ func TestAllTrackedLooksAtEveryLeaf(t *testing.T) {
 		"aggregated":          {utilerrors.NewAggregate([]error{tracked, tracked}), true},
 		"joined with a write": {fmt.Errorf("a: %w", errors.Join(tracked, write)), false},
 		"two verbs":           {fmt.Errorf("%w, %w", write, tracked), false},
+		"a wait":              {errors.Join(tracked, fmt.Errorf("a: %w", Wait("NotReady", "no"))), true},
+		"a wait and a write":  {errors.Join(Wait("NotReady", "no"), write), false},
 		"live read":           {New(Forbidden, "no"), false},
 		"another skip key":    {controller.NewSkipKey("k"), false},
 	} {

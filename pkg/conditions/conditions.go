@@ -1,8 +1,6 @@
 package conditions
 
 import (
-	"errors"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,27 +8,33 @@ import (
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
-	"github.com/duckwatch/duckwatch/pkg/duck"
-	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
 const (
 	pendingReason  = string(failure.Pending)
 	pendingMessage = "waiting for the first answer to a read"
+	// unmarkedReason is what Knative's generated reconciler gives Ready before the first pass
+	// of a generation. It stays in the status for as long as no pass marks a condition.
+	unmarkedReason = "NewObservedGenFailure"
 )
 
-// Begin starts the status of a new generation of a Knative-style object: it sets
-// observedGeneration, and makes Ready and every condition that it depends on Unknown until they
-// are marked again. For a generation that has been begun it does nothing.
+// Wait returns the error for something that is not ready yet. The condition becomes False with
+// this reason, which must be a CamelCase word, and the error is neither logged nor retried.
 //
-// Such a status has one observedGeneration for all its conditions, which the generated reconciler
-// sets however a pass ends. [Mark] calls Begin. Call it yourself, first in the pass, if the pass
-// can return or mark a condition by hand before its first Mark.
-func Begin(object duckv1.KRShaped) {
+// Return it only if the object will be woken: the pass has read what it waits for, or the
+// controller watches that.
+func Wait(reason, format string, args ...any) error {
+	return failure.Wait(failure.Reason(reason), format, args...)
+}
+
+// begin makes Ready, and every condition that it depends on, Unknown if they are about an
+// earlier generation. The status has one observedGeneration for them all, which the generated
+// reconciler sets however a pass ends, so that alone does not tell.
+func begin(object duckv1.KRShaped) {
 	status := object.GetStatus()
 	manager := object.GetConditionSet().Manage(status)
 	manager.InitializeConditions()
-	if status.ObservedGeneration == object.GetGeneration() {
+	if status.ObservedGeneration == object.GetGeneration() && manager.GetTopLevelCondition().Reason != unmarkedReason {
 		return
 	}
 	status.ObservedGeneration = object.GetGeneration()
@@ -45,19 +49,23 @@ func Begin(object duckv1.KRShaped) {
 // Mark sets one condition of a Knative-style object from err, and returns err, for the
 // reconciler to return. If Ready depends on other conditions, mark those, and not Ready.
 //
+// The first Mark of a generation makes those conditions Unknown until each is marked again,
+// also if earlier passes returned before they marked any. Set them with Mark alone, using [Wait]
+// for a reason of your own: Knative's MarkTrue and MarkFalse take no account of generations.
+//
 // Nothing says which generation a condition is about if Ready does not depend on it. So such
 // a condition is Unknown while a read is pending, even after a restart, and leaves Ready alone.
 func Mark(object duckv1.KRShaped, condition apis.ConditionType, err error) error {
-	Begin(object)
+	begin(object)
 	manager := object.GetConditionSet().Manage(object.GetStatus())
 	ready, current := *manager.GetTopLevelCondition(), manager.GetCondition(condition)
 	informs := current == nil || current.Severity != apis.ConditionSeverityError
 
-	switch {
+	switch verdict := failure.Judge(err); {
 	case err == nil:
 		manager.MarkTrue(condition)
-	case !errors.Is(err, duck.ErrPending):
-		manager.MarkFalse(condition, tracker.Reason(err), "%s", failure.Shorten(err.Error()))
+	case !verdict.Pending():
+		manager.MarkFalse(condition, string(verdict.Reason), "%s", failure.Message(err))
 	case informs || current.IsUnknown() && current.Reason == "":
 		manager.MarkUnknown(condition, pendingReason, pendingMessage)
 	}
@@ -71,11 +79,12 @@ func Mark(object duckv1.KRShaped, condition apis.ConditionType, err error) error
 // the status must be written. The generation is the object's. The reason for True is Succeeded.
 func Set(conditions *[]metav1.Condition, conditionType string, generation int64, err error) (changed bool) {
 	next := metav1.Condition{Type: conditionType, ObservedGeneration: generation}
+	verdict := failure.Judge(err)
 	switch current := meta.FindStatusCondition(*conditions, conditionType); {
 	case err == nil:
 		next.Status, next.Reason = metav1.ConditionTrue, "Succeeded"
-	case !errors.Is(err, duck.ErrPending):
-		next.Status, next.Reason, next.Message = metav1.ConditionFalse, tracker.Reason(err), failure.Shorten(err.Error())
+	case !verdict.Pending():
+		next.Status, next.Reason, next.Message = metav1.ConditionFalse, string(verdict.Reason), failure.Message(err)
 	case current != nil && current.ObservedGeneration == generation:
 		return false
 	default:

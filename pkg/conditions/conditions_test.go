@@ -6,19 +6,26 @@ import (
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"knative.dev/pkg/apis"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
+	"knative.dev/pkg/controller"
 	pkgreconciler "knative.dev/pkg/reconciler"
 
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/pkg/conditions"
+	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 
 var (
 	pending   = failure.New(failure.Pending, "not read yet")
 	forbidden = failure.New(failure.Forbidden, "100%% forbidden")
+	waiting   = conditions.Wait("NoPods", "%d%% of the pods are up", 0)
 )
 
 // history is the passes of one object, and what its condition must say after each.
@@ -34,7 +41,10 @@ var history = []struct {
 	{2, pending, "Unknown Pending"},
 	{2, forbidden, "False Forbidden"},
 	{2, pending, "False Forbidden"},
-	{3, errors.Join(forbidden, pending), "Unknown Pending"},
+	{3, errors.Join(pending, pending), "Unknown Pending"},
+	{3, nil, "True"},
+	{3, errors.Join(pending, forbidden), "False Forbidden"},
+	{3, errors.Join(pending, waiting), "False NoPods"},
 	{3, errors.New(strings.Repeat("long ", 10_000)), "False Error"},
 	{4, nil, "True"},
 }
@@ -121,12 +131,13 @@ func TestAConditionThatOnlyInformsNeitherSetsReadyNorOutlivesItsGeneration(t *te
 	}
 }
 
-func TestAPassThatEndsBeforeItsFirstMarkVouchesForNothingOnceItHasBegun(t *testing.T) {
+func TestAPassThatEndsBeforeItsFirstMarkVouchesForNothing(t *testing.T) {
 	object := &twoSteps{}
 	var ready *apis.Condition
 	for i, reconcile := range []func(){
 		func() { _, _ = conditions.Mark(object, "First", nil), conditions.Mark(object, "Second", nil) },
-		func() { conditions.Begin(object) },
+		func() {},
+		func() {},
 		func() { _, _ = conditions.Mark(object, "First", nil), conditions.Mark(object, "Second", pending) },
 	} {
 		object.Generation = int64(min(i+1, 2))
@@ -134,5 +145,69 @@ func TestAPassThatEndsBeforeItsFirstMarkVouchesForNothingOnceItHasBegun(t *testi
 	}
 	if !ready.IsUnknown() {
 		t.Errorf("Ready is %+v", ready)
+	}
+}
+
+func TestAFailureBeatsAWaitAndAWaitBeatsPendingHoweverTheyAreJoined(t *testing.T) {
+	type ranked struct {
+		err    error
+		reason string
+	}
+	ascending := []ranked{
+		{controller.NewRequeueImmediately(), ""},
+		{failure.Tracked(pending), "Pending"},
+		{duck.ErrPending, "Pending"},
+		{waiting, "NoPods"},
+		{errors.New("broken"), "Error"},
+		{failure.Tracked(forbidden), "Forbidden"},
+	}
+	for name, join := range map[string]func(a, b error) error{
+		"Join": func(a, b error) error { return errors.Join(a, b) },
+		"wrapped": func(a, b error) error {
+			return fmt.Errorf("x: %w", errors.Join(fmt.Errorf("y: %w", a), errors.Join(b)))
+		},
+		"two verbs": func(a, b error) error { return fmt.Errorf("%w, %w", a, b) },
+		"Aggregate": func(a, b error) error { return utilerrors.NewAggregate([]error{a, b}) },
+	} {
+		for i, high := range ascending {
+			for _, low := range ascending[:i] {
+				for _, err := range []error{join(low.err, high.err), join(high.err, low.err)} {
+					var list []metav1.Condition
+					if conditions.Set(&list, "Ready", 1, err); list[0].Reason != high.reason {
+						t.Errorf("%s of %q: got %+v, want %s", name, err, list[0], high.reason)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestAPendingReadBesideAFailureChangesNoMessage(t *testing.T) {
+	pass := func(other error) error {
+		return fmt.Errorf("deploying: %w", errors.Join(other, errors.Join(forbidden, other), waiting))
+	}
+	var list []metav1.Condition
+	conditions.Set(&list, "Ready", 1, pass(nil))
+	if conditions.Set(&list, "Ready", 1, pass(fmt.Errorf("reading: %w", pending))) {
+		t.Errorf("a restart changed the condition to %+v", list[0])
+	}
+}
+
+func TestARejectedWriteHasAReasonThatFitsACondition(t *testing.T) {
+	denial := func(code int32, reason metav1.StatusReason) error {
+		return &apierrors.StatusError{ErrStatus: metav1.Status{Code: code, Reason: reason, Message: "denied"}}
+	}
+	for want, err := range map[string]error{
+		"AlreadyExists": apierrors.NewAlreadyExists(schema.GroupResource{Resource: "pods"}, "web"),
+		"UnknownKind":   &meta.NoKindMatchError{},
+		"BadRequest":    denial(400, ""),
+		"Forbidden":     denial(403, "the image is not signed"),
+		"Error":         denial(418, ""),
+		"Pending":       conditions.Wait("Pending", "a wait is False whatever its reason"),
+	} {
+		var list []metav1.Condition
+		if conditions.Set(&list, "Ready", 1, fmt.Errorf("writing: %w", err)); list[0].Reason != want || list[0].Status != metav1.ConditionFalse {
+			t.Errorf("%v: got %+v, want False and %s", err, list[0], want)
+		}
 	}
 }

@@ -6,11 +6,13 @@
 //
 //	The error is                                     The condition becomes
 //	nil                                              True
+//	a failure                                        False, with tracker.Reason and the error's text
+//	from Wait                                        False, with its reason and text
 //	pending, and the condition is of this generation what it was
 //	pending, otherwise                               Unknown, with the reason Pending
-//	anything else                                    False, with tracker.Reason and the error's text
 //
 // A restart thus changes no status, and a new generation is never reported as ready on the
-// strength of what an earlier one referred to. Set each condition once in a pass. For
-// several reads, join their errors: the result counts as pending if any of them is.
+// strength of what an earlier one referred to. Set each condition once in a pass, with the
+// errors joined if there are several. However they are joined or wrapped, a failure beats a
+// wait, and a wait beats a pending read.
 package conditions

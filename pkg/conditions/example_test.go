@@ -34,7 +34,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 }
 
 func (*Reconciler) reconcile(ctx context.Context, app *App) error {
-	_, err := tracker.Get[corev1.ConfigMap](ctx, tracker.Reference{APIVersion: "v1", Kind: "ConfigMap", Name: app.Name})
+	settings, err := tracker.Get[corev1.ConfigMap](ctx, tracker.Reference{APIVersion: "v1", Kind: "ConfigMap", Name: app.Name})
+	if err == nil && len(settings.Data) == 0 {
+		return conditions.Wait("Empty", "ConfigMap %s has no data yet", app.Name)
+	}
 	return err
 }
 
@@ -50,13 +53,17 @@ func ExampleSet() {
 	}
 
 	show("at first:")
+	fmt.Println("fill:", c.Update(ctx, &corev1.ConfigMap{ObjectMeta: web, Data: map[string]string{"region": "eu-1"}}))
+	show("with data:")
 	r.Hold(schema.GroupKind{Kind: "ConfigMap"})
 	show("after a restart:")
 	app.Generation++
 	fmt.Println("edit:", c.Update(ctx, app))
 	show("after the edit:")
 	// Output:
-	// at first: True Succeeded <nil>
+	// at first: False Empty <nil>
+	// fill: <nil>
+	// with data: True Succeeded <nil>
 	// after a restart: True Succeeded <nil>
 	// edit: <nil>
 	// after the edit: Unknown Pending <nil>

@@ -75,9 +75,10 @@ func (a *Adapter) WaitForSync(ctx context.Context) error {
 	return nil
 }
 
-// Reconcile runs one pass. An error made only of tracked reads' errors is
-// logged at V(1) and not retried, because the object is woken when the answer
-// changes; the Result is kept. Any other error is returned as it is.
+// Reconcile runs one pass. An error made only of waits and tracked reads' errors is
+// not retried, because the object is woken when the answer changes; the Result is
+// kept, and a read's error is logged at V(1).
+// Any other error is returned as it is.
 func (a *Adapter) Reconcile(ctx context.Context, req reconcile.Request) (reconcile.Result, error) {
 	h := a.host.Load()
 	if h == nil {
@@ -92,7 +93,9 @@ func (a *Adapter) Reconcile(ctx context.Context, req reconcile.Request) (reconci
 		return err
 	})
 	if failure.AllTracked(err) {
-		log.FromContext(ctx).V(1).Info("Waiting for a reference", "reason", tracker.Reason(err), "cause", err.Error())
+		if failure.ReasonOf(err) != "" {
+			log.FromContext(ctx).V(1).Info("Waiting for a reference", "reason", tracker.Reason(err), "cause", err.Error())
+		}
 		return result, nil
 	}
 	return result, err

@@ -3,8 +3,8 @@
 // One call to [Attach] makes each reconcile a pass, in which the reads of
 // package tracker work. It guarantees that:
 //
-//   - An error made only of the errors of tracked reads is not retried, logged
-//     as an error or reported as an event: the object is woken when the answer
+//   - An error made only of conditions.Wait and the errors of tracked reads is not
+//     retried, logged or reported as an event: the object is woken when the answer
 //     changes. Any other error is handled as Knative would handle it, even when
 //     it is joined with one of those.
 //   - An object's references are released when it is deleted, and when this

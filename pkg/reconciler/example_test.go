@@ -48,7 +48,7 @@ func ExampleAttach() {
 	// waiting to be woken: [shop/web]
 }
 
-// A finalizer reads live, and retries only what waiting can cure.
+// A finalizer is retried until it has cleaned up, or what it needs is confirmed gone.
 func Example_finalizer() {
 	type account struct {
 		Data struct {
@@ -56,15 +56,9 @@ func Example_finalizer() {
 		} `json:"data"`
 	}
 	finalize := func(ctx context.Context, ref corev1.ObjectReference) pkgreconciler.Event {
-		found, err := tracker.GetLive[account](ctx, ref)
-		switch tracker.Reason(err) {
-		case "":
+		return tracker.Finalize(ctx, ref, func(found *account) error {
 			return closeAccount(ctx, found.Data.ID)
-		case "Unavailable", "Error":
-			return err // retried with backoff
-		default: // it has gone, is out of our reach, or was never usable
-			return nil
-		}
+		})
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())
@@ -90,10 +84,10 @@ func Example_finalizer() {
 	// fits finishes: true
 	// gone finishes: true
 	// unknown finishes: true
-	// forbidden finishes: true
-	// in/valid finishes: true
-	// refused finishes: true
-	// misfit finishes: true
+	// forbidden finishes: false
+	// in/valid finishes: false
+	// refused finishes: false
+	// misfit finishes: false
 	// unavailable finishes: false
 }
 

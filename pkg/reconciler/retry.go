@@ -13,7 +13,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/failure"
 )
 
-// keepRetry returns what the Impl should see of a pass's error. The errors of
+// keepRetry returns what the Impl should see of a pass's error. Waits and the errors of
 // tracked reads wrap a skip key, and the Impl drops any error that has one in
 // its tree, even beside a failed write.
 func keepRetry(err error) error {

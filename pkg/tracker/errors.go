@@ -14,18 +14,18 @@ var (
 	ErrFieldMissing = failure.ErrFieldMissing
 )
 
-// Reason returns a CamelCase word for the error of a read, for use in a
-// condition: Pending, NotFound, UnknownKind, Forbidden, Unavailable, Misfit,
-// FieldMissing, InvalidReference or Refused. It is empty for nil, and "Error"
-// for an error that came from no read.
+// Reason returns a CamelCase word for an error, for use in a condition. That of a read is
+// Pending, NotFound, UnknownKind, Forbidden, Unavailable, Misfit, FieldMissing,
+// InvalidReference or Refused. A request that the API server rejected has the server's
+// reason, such as Forbidden, Invalid or Conflict, and a conditions.Wait has its own. Any other
+// error is "Error", and nil has none.
+//
+// Among joined errors a failure beats a wait, and a wait beats a pending read.
 func Reason(err error) string {
 	if err == nil {
 		return ""
 	}
-	if reason := failure.ReasonOf(err); reason != "" {
-		return string(reason)
-	}
-	return "Error"
+	return string(failure.Judge(err).Reason)
 }
 
 // isComplete reports whether a pass that ended on err read all that it meant to.

@@ -39,5 +39,5 @@ func (r *Reconciler) ReconcileKind(ctx context.Context, d *v1alpha1.Deployer) pk
 	if err != nil {
 		return conditions.Mark(d, apis.ConditionReady, err) // no retry: d is woken when the answer changes
 	}
-	return r.deploy(ctx, d, build.Status.Image)
+	return conditions.Mark(d, apis.ConditionReady, r.deploy(ctx, d, build.Status.Image))
 }

@@ -45,23 +45,21 @@ func kanikoBuild(name, image string) *unstructured.Unstructured {
 	return build
 }
 
-func newDeployer(edit func(*v1alpha1.DeployerStatus)) *v1alpha1.Deployer {
+func newDeployer(image string, ready apis.Condition) *v1alpha1.Deployer {
 	d := &v1alpha1.Deployer{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}}
 	d.Spec.Build = duckv1.KReference{APIVersion: "build.example.com/v1", Kind: "KanikoBuild", Name: "app"}
-	edit(&d.Status)
+	ready.Type = apis.ConditionReady
+	d.Status.Image, d.Status.Conditions = image, duckv1.Conditions{ready}
 	return d
 }
 
 func deployed(image string) *v1alpha1.Deployer {
-	return newDeployer(func(s *v1alpha1.DeployerStatus) { s.MarkDeployed(image) })
+	return newDeployer(image, apis.Condition{Status: "True"})
 }
 
 // notReady is the status update of a Deployer that ran app:1.
 func notReady(reason string) []clienttesting.UpdateActionImpl {
-	return []clienttesting.UpdateActionImpl{{Object: newDeployer(func(s *v1alpha1.DeployerStatus) {
-		s.Image = "app:1"
-		s.MarkNotReady(reason, "")
-	})}}
+	return []clienttesting.UpdateActionImpl{{Object: newDeployer("app:1", apis.Condition{Status: "False", Reason: reason})}}
 }
 
 // setUp returns the real controller, as leader, on fakes that hold the builds
@@ -94,6 +92,7 @@ func TestReadyTellsTheStateOfTheBuild(t *testing.T) {
 		Name:              "no image yet",
 		Objects:           []runtime.Object{kanikoBuild("app", "")},
 		WantStatusUpdates: notReady("Building"),
+		WantErr:           true,
 	}, {
 		Name:              "no such build",
 		Objects:           []runtime.Object{kanikoBuild("other", "other:1")},

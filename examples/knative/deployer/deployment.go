@@ -9,14 +9,14 @@ import (
 	meta "k8s.io/client-go/applyconfigurations/meta/v1"
 
 	"github.com/duckwatch/duckwatch/examples/knative/apis/deploy/v1alpha1"
+	"github.com/duckwatch/duckwatch/pkg/conditions"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
-// deploy applies d's Deployment, and reports the outcome in d's status.
+// deploy applies d's Deployment, and records its image in d's status.
 func (r *Reconciler) deploy(ctx context.Context, d *v1alpha1.Deployer, image string) error {
 	if image == "" {
-		d.Status.MarkNotReady("Building", "the build has no status.image yet")
-		return nil
+		return conditions.Wait("Building", "the build has no status.image yet")
 	}
 	// This brings back a Deployment that somebody edits or deletes.
 	err := tracker.Track(ctx, tracker.Reference{APIVersion: "apps/v1", Kind: "Deployment", Name: d.Name})
@@ -25,10 +25,9 @@ func (r *Reconciler) deploy(ctx context.Context, d *v1alpha1.Deployer, image str
 			metav1.ApplyOptions{FieldManager: "deployer", Force: true})
 	}
 	if err != nil {
-		d.Status.MarkNotReady("DeployFailed", err.Error())
 		return err
 	}
-	d.Status.MarkDeployed(image)
+	d.Status.Image = image
 	return nil
 }
 

@@ -35,7 +35,7 @@ func Attach(c client.Client, r reconcile.Reconciler, options ...tracker.Option) 
 }
 
 // Reconcile runs one pass. As in production, it returns no error for a pass that ends on
-// the errors of tracked reads alone.
+// waits and the errors of tracked reads alone.
 func (r *Reconciler) Reconcile(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
 	r.Sync()
 	err = r.tracker.Observe(ctx, req.NamespacedName, func(ctx context.Context) (err error) {

@@ -22,7 +22,7 @@ var ErrGone = errors.New("the child is gone")
 //
 // Like the other requests, it does no I/O and fails only outside a pass of the
 // child's parent. The requests of a pass add up. They take effect after it, if
-// it returns nil, a requeue key or only errors of tracked reads; any other error
+// it returns nil, a requeue key, or only waits and errors of tracked reads; any other error
 // may be that of the status write, and discards them.
 func (c *Controller[T]) Release(ctx context.Context, child metav1.Object) error {
 	return c.core.ask(ctx, child, request{release: true})

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
@@ -108,7 +109,7 @@ func (w *witness) aim(targets []chaosTarget) {
 			if err != nil {
 				got, errs = outcome{reason: tracker.Reason(err)}, append(errs, err)
 			}
-			if got.reason == "Error" { // the witness's own request, which a controller would retry
+			if err != nil && failure.ReasonOf(err) == "" { // the witness's own request, which a controller would retry
 				w.rig.queue.Add(w.key)
 			}
 			// Values count up, also across deletions.

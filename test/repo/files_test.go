@@ -17,7 +17,7 @@ func files(t *testing.T, suffix string) map[string]string {
 		switch {
 		case err != nil:
 			return err
-		case path == ".git" || path == "bin":
+		case entry.IsDir() && (path == ".git" || path == "bin"):
 			return fs.SkipDir
 		case entry.IsDir() || !strings.HasSuffix(path, suffix):
 			return nil

@@ -63,7 +63,7 @@ func (o *options) checkGrants(ctx context.Context, observer types.NamespacedName
 	if q.Namespace == AllNamespaces {
 		return failure.New(failure.Refused, "reference refused: it is to all namespaces, which no ReferenceGrant can allow")
 	}
-	grants := source.Query{Kind: grantKind, Namespace: q.Namespace}
+	grants := source.Query{Kind: grantKind, Namespace: q.Namespace, OfHost: q.OfHost}
 	grants.Shape, _ = shape.Struct[referenceGrant]() // it is a struct
 	var err error
 	if grants.From, err = connect(source.WithTarget(ctx, source.Target{Cluster: source.TargetOf(ctx).Cluster}), observer); err != nil {

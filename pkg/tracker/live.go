@@ -30,6 +30,10 @@ func ListLive[T any](ctx context.Context, ref Reference) ([]*T, error) {
 	return fetch[T](ctx, referenceOf(ref), many)
 }
 
+func listLive(ctx context.Context, q source.Query) ([]*shape.Object, error) {
+	return q.From.(source.Connection).Fetch(ctx, q)
+}
+
 func fetch[T any](ctx context.Context, ref reference, want arity) ([]*T, error) {
 	s, err := shape.Struct[T]()
 	if err != nil {
@@ -44,9 +48,7 @@ func fetch[T any](ctx context.Context, ref reference, want arity) ([]*T, error) 
 		return nil, err
 	}
 	q.Shape = s
-	err = rules.checkGrants(ctx, observer, q, func(grants source.Query) ([]*shape.Object, error) {
-		return grants.From.(source.Connection).Fetch(ctx, grants)
-	})
+	err = rules.checkGrants(ctx, observer, q, func(grants source.Query) ([]*shape.Object, error) { return listLive(ctx, grants) })
 	if err != nil {
 		return nil, err
 	}

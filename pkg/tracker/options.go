@@ -100,6 +100,9 @@ func (o *options) admit(observer types.NamespacedName, ref reference, want arity
 // allow puts a valid query to the policies.
 func (o *options) allow(observer types.NamespacedName, q source.Query) (source.Query, error) {
 	q.NamespacedOnly = o.ownNamespaceOnly
+	if o.ownNamespaceOnly && q.OfHost && q.Namespace == "" {
+		return q, failure.New(failure.Refused, "reference refused: the %s is in no namespace, and references may not leave their namespace", q.Kind.GroupKind())
+	}
 	if o.ownNamespaceOnly && q.Namespace != observer.Namespace {
 		return q, failure.New(failure.Refused, "reference refused: it is to namespace %q, and may not leave namespace %q",
 			q.Namespace, observer.Namespace)

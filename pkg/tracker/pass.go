@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
-	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // A pass is the context of one reconcile.
@@ -89,31 +88,6 @@ func (p *pass) end(complete bool) {
 }
 
 func (p *pass) Observer() types.NamespacedName { return p.observer.Observer() }
-
-// Depend is for reads that do their own waiting.
-func (p *pass) Depend(ctx context.Context, q source.Query, prepare source.Prepare) (source.Subscription, error) {
-	t := p.observer.tracker
-	t.mu.Lock()
-	over := p.over
-	t.mu.Unlock()
-	if over {
-		return nil, source.ErrNoPass
-	}
-	depend := func(q source.Query) (source.Subscription, error) {
-		if !p.observer.holds(q) {
-			defer prepare(q)()
-		}
-		return p.depend(q, false)
-	}
-	q, err := t.allow(p.Observer(), q)
-	if err == nil {
-		err = t.checkGrants(ctx, p.Observer(), q, func(grants source.Query) ([]*shape.Object, error) { return listOf(depend(grants)) })
-	}
-	if err != nil {
-		return nil, err
-	}
-	return depend(q)
-}
 
 // connect returns what serves the reads that an observer makes with a context.
 func connect(ctx context.Context, observer types.NamespacedName) (source.Connection, error) {

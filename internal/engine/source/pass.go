@@ -10,9 +10,14 @@ import (
 // A Pass is one reconcile, as the packages that fit a host framework see it.
 type Pass interface {
 	Observer() types.NamespacedName
-	// Depend puts a query to the tracker's policies, and makes it a dependency. ctx is
-	// that of the read.
-	Depend(ctx context.Context, q Query, prepare Prepare) (Subscription, error)
+	// HasPolicy reports whether Judge can refuse anything.
+	HasPolicy() bool
+	// Judge puts a host's read to the tracker's policies and to the ReferenceGrants, even once
+	// the pass has ended. Only the query's kind, namespace and name count, and its namespace
+	// is empty for a cluster-scoped kind. ctx is that of the read.
+	Judge(ctx context.Context, q Query, prepare Prepare) error
+	// Depend makes a query that has been judged a dependency.
+	Depend(q Query, prepare Prepare) (Subscription, error)
 }
 
 // A Prepare is called before an observer subscribes to a query that it does not have yet,

@@ -78,9 +78,6 @@ func (i *informer) get(ctx context.Context, key client.ObjectKey, out client.Obj
 	if !i.namespaced {
 		key.Namespace = ""
 	}
-	if key.Name == "" { // it would be taken for a selector
-		return i.kind.missing(key)
-	}
 	if err := i.prepare(ctx, key, source.Query{Namespace: key.Namespace, Name: key.Name}); err != nil {
 		return err
 	}
@@ -127,7 +124,7 @@ const maxWait = 30 * time.Second
 func (i *informer) prepare(ctx context.Context, key client.ObjectKey, q source.Query) error {
 	if pass := source.PassOf(ctx); pass != nil {
 		q.From, q.Kind, q.OfHost = &i.subscriptions, i.kind.gvk, true
-		if _, err := pass.Depend(ctx, q, ondemand.Prepare(ctx, i.ctx.Done())); err != nil && !errors.Is(err, source.ErrNoPass) {
+		if _, err := pass.Depend(q, ondemand.Prepare(ctx, i.ctx.Done())); err != nil && !errors.Is(err, source.ErrNoPass) {
 			return err
 		}
 	}

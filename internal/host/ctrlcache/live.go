@@ -36,7 +36,7 @@ func (c *Cache) Subscribing(inner client.Client, options client.CacheOptions, ow
 		}
 		s.uncached = append(s.uncached, k)
 	}
-	return s, nil
+	return judgedClient{s, c}, nil
 }
 
 // cannotServe reports whether the client has no way to the connection of ctx. Its requests
@@ -104,13 +104,14 @@ func (k *kind) follow(ctx context.Context, key client.ObjectKey, list *client.Li
 		_, err = l.follower.Get(ctx, key.Namespace, key.Name)
 	} else {
 		selector := list.LabelSelector
-		if _, possible := ondemand.ScopeOf("", selector); !possible {
-			selector = nil // the text of a selector that matches nothing may mean everything to the server
+		// The text of a selector that matches nothing may mean everything to the server, and one
+		// that is too long to watch still needs its wake.
+		if scope, possible := ondemand.ScopeOf("", selector); !possible || len(scope.Selector) > source.MaxSelector {
+			selector = nil
 		}
 		_, err = l.follower.List(ctx, key.Namespace, selector)
 	}
-	// It is pending only for a ReferenceGrant, and the wait for one of those may be cut short.
-	if reason := failure.ReasonOf(err); reason == failure.Refused || reason == failure.Pending || ctx.Err() != nil {
+	if failure.ReasonOf(err) == failure.Refused || ctx.Err() != nil {
 		return err
 	}
 	return nil

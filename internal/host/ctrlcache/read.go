@@ -76,6 +76,9 @@ func (c *Cache) Get(ctx context.Context, key client.ObjectKey, out client.Object
 	if err != nil {
 		return err
 	}
+	if err := k.judgeGet(ctx, key); err != nil {
+		return err
+	}
 	ctx = k.unlessObserver(ctx, key)
 	switch i, l, err := k.route(ctx); {
 	case err != nil:
@@ -95,6 +98,9 @@ func (c *Cache) List(ctx context.Context, out client.ObjectList, opts ...client.
 		return err
 	}
 	options := new(client.ListOptions).ApplyOptions(opts)
+	if proceed, err := k.judgeList(ctx, out, options); !proceed {
+		return err
+	}
 	switch i, l, err := k.route(ctx); {
 	case err != nil:
 		return err

@@ -35,7 +35,7 @@ type Config struct {
 }
 
 // A Reader reads one kind in one shape. It is safe for concurrent use. Its errors are
-// those of a Source but for failure.Pending.
+// those of a Source but for failure.Pending. A read in a pass must have been put to a Judge.
 type Reader struct {
 	config Config
 	// stopped is closed when no answer will come any more.
@@ -63,14 +63,14 @@ func (r *Reader) Get(ctx context.Context, namespace, name string) (found *shape.
 		}
 	}
 	if !validName(namespace, name) {
-		return nil, r.missing(namespace, name)
+		return nil, missing(r.config.Kind, namespace, name)
 	}
 	err = r.read(ctx, kinds.Scope{Namespace: namespace, Name: name}, func(s source.Subscription) (err error) {
 		found, err = s.Get("", "")
 		return err
 	})
 	if err != nil && namespace == "" && failure.ReasonOf(err) == failure.InvalidReference { // the kind has namespaces
-		return nil, r.missing(namespace, name)
+		return nil, missing(r.config.Kind, namespace, name)
 	}
 	return found, err
 }
@@ -80,8 +80,8 @@ func validName(namespace, name string) bool {
 	return name != "" && len(name) <= source.MaxName && len(content.IsPathSegmentName(name)) == 0 && (namespace == "" || source.IsDNSLabel(namespace))
 }
 
-func (r *Reader) missing(namespace, name string) error {
-	return failure.Missing(schema.GroupResource{Group: r.config.Kind.Group, Resource: r.config.Kind.Kind}, namespace, name)
+func missing(kind schema.GroupVersionKind, namespace, name string) error {
+	return failure.Missing(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, namespace, name)
 }
 
 // List returns the objects that a selector, which may be nil, matches in a namespace,
@@ -163,7 +163,7 @@ func (r *Reader) read(ctx context.Context, scope kinds.Scope, look func(source.S
 
 func (r *Reader) readInPass(ctx context.Context, pass source.Pass, q source.Query, look func(source.Subscription) error) error {
 	q.Waits = true
-	subscription, err := pass.Depend(ctx, q, Prepare(ctx, r.stopped))
+	subscription, err := pass.Depend(q, Prepare(ctx, r.stopped))
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -117,10 +116,7 @@ func TestTheManagersClientNeedsAGrantWhereTheTrackerDoes(t *testing.T) {
 	putSecret(t, away, "wanted", "1", nil)
 	o := newManaged(t, env.Config(), confinedTo())
 	c := o.started()
-	factory, err := duck.GetInformerFactory(o.runnableContext())
-	must(t, err)
-	passes := tracker.New(duck.WithInformerFactory(t.Context(), factory), func(types.NamespacedName) {}, sitesNeedGrants)
-	must(t, passes.Observe(t.Context(), types.NamespacedName{Namespace: home, Name: "site"}, func(ctx context.Context) error {
+	o.inPass(home, func(ctx context.Context) {
 		for object, list := range secretForms() {
 			if err := c.Get(ctx, client.ObjectKey{Namespace: away, Name: "wanted"}, object); !errors.Is(err, duck.ErrRefused) {
 				t.Errorf("a %T gave %v", object, err)
@@ -132,8 +128,8 @@ func TestTheManagersClientNeedsAGrantWhereTheTrackerDoes(t *testing.T) {
 				}
 			}
 		}
-		return c.List(ctx, &corev1.NamespaceList{})
-	}))
+		must(t, c.List(ctx, &corev1.NamespaceList{}))
+	}, sitesNeedGrants)
 }
 
 // runnableContext returns the context that a manager that has started gives its runnables.

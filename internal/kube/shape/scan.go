@@ -169,6 +169,7 @@ func (s *scratch) scanMetadata(dec *jsontext.Decoder, keep selection) error {
 		}
 		return err
 	})
+	s.metadataEnd = len(s.doc)
 	s.doc = append(s.doc, '}')
 	return err
 }

@@ -46,6 +46,8 @@ type scratch struct {
 	// resourceVersion's value in it, or zeros.
 	doc       []byte
 	versionAt [2]int
+	// metadataEnd is where doc has the closing brace of the metadata.
+	metadataEnd int
 	// managedFields is the JSON that doc leaves out. restored is that of an earlier
 	// scan, to be put back in this one's doc.
 	managedFields, restored []byte

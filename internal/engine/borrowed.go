@@ -231,7 +231,6 @@ func (b *borrowed) rawOf(o metav1.Object, cached *shape.Object) *stored {
 }
 
 func (s *stored) Identity() *shape.Object { return s.identity }
-func (*stored) Size() int                 { return 0 }
 
 func (s *stored) As(wanted shape.Shape) (o *shape.Object, err error) {
 	if _, partial := s.object.(*metav1.PartialObjectMetadata); partial && !wanted.OnlyMetadata() {

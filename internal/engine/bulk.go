@@ -41,20 +41,37 @@ type backlog struct {
 	abandonedAt int
 }
 
-func (r *remote) backlogKind(f *fill) int {
-	if r.route.onlyMetadata || f.due == cache.Gap {
+func (r *remote) backlogKind(due cache.Due) int {
+	if r.route.onlyMetadata || due == cache.Gap {
 		return ofMetadata
 	}
 	return ofContent
 }
 
-// backlogsOver returns the backlogs that a fill counts in, the root's first.
-func (r *remote) backlogsOver(f *fill) []*backlog {
-	kind := r.backlogKind(f)
-	if f.home == r.root {
-		return []*backlog{&r.root.backlogs[kind]}
+// over returns the scopes that hold a namespace, the root first.
+func (r *remote) over(n *namespace) []*namespace {
+	if n == r.root {
+		return []*namespace{r.root}
 	}
-	return []*backlog{&r.root.backlogs[kind], &f.home.backlogs[kind]}
+	return []*namespace{r.root, n}
+}
+
+// backlogsOver returns the backlogs that a fill counts in, the root's first.
+func (r *remote) backlogsOver(f *fill) (found []*backlog) {
+	for _, top := range r.over(f.home) {
+		if b := r.backlogIn(top, f); b != nil {
+			found = append(found, b)
+		}
+	}
+	return found
+}
+
+// backlogIn returns nil if the scope may not be read in bulk for the fill.
+func (r *remote) backlogIn(top *namespace, f *fill) *backlog {
+	if kind := r.backlogKind(f.due); kind == ofMetadata || r.mayDownload(top, f.Demand) {
+		return &top.backlogs[kind]
+	}
+	return nil
 }
 
 func (n *namespace) noteCount(count int) {
@@ -65,14 +82,23 @@ func (n *namespace) noteCount(count int) {
 
 func (r *remote) noteFilled(f *fill, size int) {
 	if size > 0 {
-		r.meanSize += (size - r.meanSize) / 4
+		r.meanSize = (3*cmp.Or(r.meanSize, size) + size) / 4
 	}
-	if f.due != cache.Unserved || f.scope.Name == "" || !r.maySpare() {
-		return
+	// No spare entry would have saved the fill of a name that is absent.
+	if f.due == cache.Unserved && (size > 0 || f.Scope.Name == "") {
+		r.noteMade(f.home, f.Demand)
 	}
-	for _, b := range r.backlogsOver(f) {
-		b.forgetOldFills()
-		b.Made, b.lastMade = b.Made+1, time.Now()
+}
+
+// noteMade counts the request for a new reference in favour of a bulk read that leaves spare
+// entries. Even of metadata, those hold what nobody references, and a Secret's annotations may
+// repeat its data.
+func (r *remote) noteMade(n *namespace, d cache.Demand) {
+	for _, top := range r.over(n) {
+		if b := &top.backlogs[r.backlogKind(cache.Unserved)]; r.mayDownload(top, d) {
+			b.forgetOldFills()
+			b.Made, b.lastMade = b.Made+weightOf(d.Scope), time.Now()
+		}
 	}
 }
 
@@ -84,15 +110,21 @@ func (b *backlog) forgetOldFills() {
 
 var secrets = schema.GroupResource{Resource: "secrets"}
 
-// mayAskForUnwanted reports whether whole objects that nobody references may be asked
-// for. The data of such a Secret never is. It needs no mutex.
-func (r *remote) mayAskForUnwanted() bool {
+// mayCarryWhole reports whether a wide watch may bring whole objects that nobody references.
+// It needs no mutex.
+func (r *remote) mayCarryWhole() bool {
 	return !r.route.onlyMetadata && r.route.resource.GroupResource() != secrets
 }
 
-// maySpare is false for Secrets, whose annotations may hold their data too.
-func (r *remote) maySpare() bool {
-	return r.route.resource.GroupResource() != secrets && r.engine.factory.config.IdleGrace > 0
+// mayDownload reports whether all the objects of a scope may be read on behalf of a demand.
+// Secrets may be only where the manager's client reads them over the factory's own connection,
+// and controller-runtime's cache would hold them all.
+func (r *remote) mayDownload(top *namespace, d cache.Demand) bool {
+	width := plan.Namespace
+	if top == r.root {
+		width = plan.Cluster
+	}
+	return r.route.resource.GroupResource() != secrets || d.Stock >= width && r.engine == r.engine.factory.Engine
 }
 
 // A bulk is one paged read of a namespace or the cluster, in place of many fills.
@@ -100,7 +132,6 @@ type bulk struct {
 	attempt
 	top     *namespace
 	backlog *backlog
-	format  shape.Format
 	cache   cache.Bulk
 	// limit is the size of the next page.
 	limit    int
@@ -113,7 +144,7 @@ type bulk struct {
 // it is for an announced change or its tenant had no part in the backlog.
 func (r *remote) parkIfCovered(f *fill) bool {
 	for _, b := range r.backlogsOver(f) {
-		if b.running != nil && f.due != cache.Announced && b.running.tenants[f.tenant] {
+		if b.running != nil && f.due != cache.Announced && b.running.tenants[f.Tenant] {
 			r.setPhase(f, parked)
 			return true
 		}
@@ -124,15 +155,15 @@ func (r *remote) parkIfCovered(f *fill) bool {
 // beginBulk returns a bulk read that covers a fill, if one is cheaper than going by
 // name. It tries the cluster first.
 func (r *remote) beginBulk(f *fill, a attempt) *bulk {
-	kind := r.backlogKind(f)
-	if kind == ofContent && !r.mayAskForUnwanted() {
-		return nil
-	}
+	kind := r.backlogKind(f.due)
 	for _, top := range [...]*namespace{a.under.home, f.home} {
-		b := &top.backlogs[kind]
+		b := r.backlogIn(top, f)
+		if b == nil {
+			continue
+		}
 		b.forgetOldFills()
 		estimate := b.Backlog
-		estimate.References = r.referencesUnder(top)
+		estimate.References, estimate.Room = r.referencesUnder(top), r.cache.SpareRoom(top.name)
 		if kind == ofMetadata && !r.route.onlyMetadata {
 			estimate.Size = cmp.Or(b.Size, metadataSize)
 		} else {
@@ -143,23 +174,23 @@ func (r *remote) beginBulk(f *fill, a attempt) *bulk {
 		}
 
 		read := &bulk{
-			attempt: a, top: top, backlog: b, format: shape.OnlyMetadata, limit: kubeapi.MinPage,
-			cache:    cache.Bulk{Namespace: top.name, OnlyMetadata: kind == ofMetadata && !r.route.onlyMetadata},
+			attempt: a, top: top, backlog: b, limit: kubeapi.MinPage,
+			cache:    cache.Bulk{Namespace: top.name, Format: shape.OnlyMetadata, OnlyMetadata: kind == ofMetadata && !r.route.onlyMetadata},
 			progress: plan.Progress{Fills: estimate.Fills()}, tenants: map[string]bool{},
 		}
 		if kind == ofContent {
-			if read.format = r.format(); b.Size == 0 {
+			if read.cache.Format = r.format(); b.Size == 0 {
 				read.limit = firstPage
 			}
 		}
 		if estimate.Fills() > b.Waiting {
 			// References have been arriving one after another, so more will.
-			read.cache.SparesLike, read.cache.SpareBytes = f.scope, plan.SpareBytes
+			read.cache.SparesUnder = a.under.record.Load()
 		}
 		b.running, b.Made = read, 0
 		for waiting := range r.waitingUnder(top) {
-			if r.backlogKind(waiting) == kind {
-				read.tenants[waiting.tenant] = true
+			if r.backlogKind(waiting.due) == kind {
+				read.tenants[waiting.Tenant] = true
 				r.setPhase(waiting, parked)
 			}
 		}
@@ -208,6 +239,9 @@ func (b *bulk) readPages() error {
 	defer read.Close()
 	add := func(raw *shape.Raw) error {
 		wanted, err := read.Add(raw)
+		if err == nil {
+			read.Keep(raw)
+		}
 		if p.Remaining = max(p.Remaining-1, 0); wanted {
 			p.Wanted++
 			return err
@@ -221,7 +255,7 @@ func (b *bulk) readPages() error {
 		return err
 	}
 
-	target := b.target(kinds.Scope{Namespace: b.top.name}, b.format)
+	target := b.target(kinds.Scope{Namespace: b.top.name}, b.cache.Format)
 	for opts := (kubeapi.ListOptions{NotOlderThan: b.notOlderThan(read)}); ; b.limit = min(b.limit*pageGrowth, kubeapi.MaxPage) {
 		opts.Limit = b.limit
 		page, err := r.engine.connection.Server.List(b.ctx, target, opts, add)

@@ -37,11 +37,10 @@ type filler struct {
 // A fill is a name or a selector under a wide watch that needs to be read. It lasts
 // until the cache says that no fill is due.
 type fill struct {
-	home   *namespace
-	scope  kinds.Scope
-	tenant string
-	due    cache.Due
-	phase  fillPhase
+	cache.Demand
+	home  *namespace
+	due   cache.Due
+	phase fillPhase
 	// ticket is the scheduler's, while the fill is queued.
 	ticket *pace.Ticket
 
@@ -62,8 +61,9 @@ const (
 	done
 )
 
-func (f *fill) weight() int {
-	if f.scope.Name == "" {
+// weightOf says how many reads by name the read of a name or a selector counts for.
+func weightOf(scope kinds.Scope) int {
+	if scope.Name == "" {
 		return plan.SelectorFills
 	}
 	return 1
@@ -75,20 +75,23 @@ func (r *remote) wantFill(n *namespace, d cache.Demand) {
 		if n.fills == nil {
 			n.fills = map[kinds.Scope]*fill{}
 		}
-		n.fills[d.Scope] = &fill{home: n, scope: d.Scope, tenant: d.Tenant, phase: busy}
+		n.fills[d.Scope] = &fill{Demand: d, home: n, phase: busy}
 		r.requeue(n.fills[d.Scope])
 	case f.phase != busy:
 		r.requeue(f) // it may now need more than metadata
 	}
 }
 
-// requeue has a fill wait for its turn, or ends it if it is no longer due or has no
-// watch over it. The next watch asks for it again.
+// requeue makes a fill from spare entries, or has it wait for its turn. It ends one that is
+// no longer due, or has no watch over it. The next watch asks for that again.
 func (r *remote) requeue(f *fill) {
-	due := r.cache.Due(f.scope)
-	if due == cache.NotDue || r.attachedOver(f.home) == nil {
+	due, under := r.cache.Due(f.Scope), r.attachedOver(f.home)
+	if due == cache.Unserved && under != nil && under.live() && r.cache.FillFromSpares(under.attachment, f.Scope) {
+		due = r.cache.Due(f.Scope)
+	}
+	if due == cache.NotDue || under == nil {
 		r.setPhase(f, done)
-		delete(f.home.fills, f.scope)
+		delete(f.home.fills, f.Scope)
 		if len(f.home.fills) == 0 {
 			f.home.fills = nil
 			r.removeIfEmpty(f.home)
@@ -101,7 +104,7 @@ func (r *remote) requeue(f *fill) {
 	r.countWaiting(f, 1)
 	if f.phase != queued {
 		r.setPhase(f, queued)
-		claim := pace.Claim{Resource: r.route.resource.GroupResource(), Tenant: f.tenant}
+		claim := pace.Claim{Resource: r.route.resource.GroupResource(), Tenant: f.Tenant}
 		f.ticket = r.engine.connection.Scheduler.Go(r.ctx, claim, func(turn *pace.Turn) { r.takeTurn(f, turn) })
 	}
 }
@@ -144,7 +147,7 @@ func (r *remote) setPhase(f *fill, phase fillPhase) {
 func (r *remote) countWaiting(f *fill, sign int) {
 	if f.phase == queued || f.phase == parked {
 		for _, b := range r.backlogsOver(f) {
-			b.Waiting += sign * f.weight()
+			b.Waiting += sign * weightOf(f.Scope)
 		}
 	}
 }
@@ -210,9 +213,9 @@ func (a attempt) notOlderThan(read *cache.Read) string {
 // a 404 says at which version the object is absent.
 func (a attempt) readReference(f *fill) error {
 	r, size := a.remote, 0
-	read := r.cache.ReadReference(a.ctx, f.scope)
+	read := r.cache.ReadReference(a.ctx, f.Scope)
 	defer read.Close()
-	version, err := kubeapi.ListAll(a.ctx, r.engine.connection.Server, a.target(f.scope, r.format()), a.notOlderThan(read), func(raw *shape.Raw) error {
+	version, err := kubeapi.ListAll(a.ctx, r.engine.connection.Server, a.target(f.Scope, r.format()), a.notOlderThan(read), func(raw *shape.Raw) error {
 		size = raw.Size()
 		_, err := read.Add(raw)
 		return err
@@ -272,15 +275,15 @@ func (r *remote) retry(f *fill, err error, began time.Time) {
 	if failingFor >= r.engine.connection.Patience() && r.ctx.Err() == nil {
 		if f.failure == nil {
 			f.failure = r.unavailable(err)
-			r.engine.connection.Logger.Warnw("A fill keeps failing", "fill", r.route.resource.Describe(f.scope), "error", err.Error())
+			r.engine.connection.Logger.Warnw("A fill keeps failing", "fill", r.route.resource.Describe(f.Scope), "error", err.Error())
 		}
 		which := cache.OnlyUnserved
 		if failingFor >= r.engine.factory.config.StalenessBound {
 			which = cache.All
 		}
 		// An event may have brought the content meanwhile, or a narrow watch taken over.
-		if r.cache.Due(f.scope) != cache.NotDue && r.attachedOver(f.home) != nil {
-			r.cache.FailFill(f.scope, f.failure, which)
+		if r.cache.Due(f.Scope) != cache.NotDue && r.attachedOver(f.home) != nil {
+			r.cache.FailFill(f.Scope, f.failure, which)
 		}
 	}
 	r.later(f.backoff.Next(err), func() { r.requeue(f) })

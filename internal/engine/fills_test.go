@@ -257,56 +257,6 @@ func TestANewShapeOfAServedNameHearsOfAnOutageInSeconds(t *testing.T) {
 	}
 }
 
-// arriveSlowly references one object in one namespace after another, until one finds
-// the spare entry that a bulk read left for it.
-func (r *rig) arriveSlowly() types.NamespacedName {
-	r.server.fill(120, 1, 0)
-	for i := range 120 {
-		got := r.get(keyOf(i, 0))
-		if elapse(20 * time.Millisecond); got == "1" {
-			return keyOf(i, 0)
-		}
-	}
-	r.t.Fatal("no reference found a spare entry")
-	return types.NamespacedName{}
-}
-
-func TestASpareEntryThatIsTakenUpIsFollowedLikeAnyOther(t *testing.T) {
-	for name, narrow := range map[string]func(*rig, types.NamespacedName){
-		"the others go": func(r *rig, key types.NamespacedName) {
-			r.forgetIf(func(other types.NamespacedName) bool { return other != key })
-		},
-		"the cluster is revoked": func(r *rig, _ types.NamespacedName) { r.server.allow(inNamespaces) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			simulate(t, func(t *testing.T, r *rig) {
-				key := r.arriveSlowly()
-				narrow(r, key)
-				elapse(5 * time.Minute)
-				expect(t, "watches of the cluster", r.scopes()["cluster"], 0)
-				expect(t, "cached objects", r.cached(), len(r.tracker.Observers()))
-				r.server.set(key, 2)
-				elapse(time.Second)
-				expect(t, "read", r.get(key), "2")
-			})
-		})
-	}
-}
-
-func TestASpareEntryThatChangesIsNeitherFilledNorServed(t *testing.T) {
-	simulate(t, func(t *testing.T, r *rig) {
-		r.arriveSlowly()
-		spare := keyOf(119, 0)
-		r.server.takeRequests()
-		r.server.set(spare, 2)
-		elapse(time.Second)
-		expect(t, "requests", texts(r.server.takeRequests()), nil)
-		expect(t, "the first read", r.get(spare), "Pending")
-		elapse(time.Second)
-		expect(t, "the second", r.get(spare), "2")
-	})
-}
-
 func TestAForbiddenSelectorHoldsNothingThatOtherWatchesBring(t *testing.T) {
 	simulate(t, func(t *testing.T, r *rig) {
 		r.server.fill(1, 1, 0)

@@ -58,6 +58,9 @@ func TestRandomHistoriesKeepTheGuarantees(t *testing.T) {
 	}
 }
 
+// longGrace lets spare entries outlive many steps.
+const longGrace = 15 * time.Second
+
 type modelObserver struct {
 	// last holds the reads of the last pass, and kept those of the last settled.
 	last, kept map[need]sighting
@@ -110,7 +113,7 @@ func newModel(t *testing.T, seed uint64) *model {
 	s := newServer(seed)
 	s.maxLag, s.noStreaming, s.listsRules, s.unordered = 200*time.Millisecond, seed%5 == 4, seed%2 == 0, seed%11 == 10
 	options := []duck.Option{
-		duck.WithIdleGrace([]time.Duration{time.Microsecond, 300 * time.Millisecond}[m.random.IntN(2)]),
+		duck.WithIdleGrace([]time.Duration{time.Microsecond, 300 * time.Millisecond, longGrace}[m.random.IntN(3)]),
 		duck.WithAccessRecheck(40 * time.Second), duck.WithStalenessBound(30 * time.Second),
 	}
 	if seed%7 == 6 {
@@ -426,7 +429,7 @@ func (m *model) finish() {
 	for _, key := range m.outsiders.Observers() {
 		m.outsiders.Forget(key)
 	}
-	elapse(3 * time.Second)
+	elapse(longGrace + 3*time.Second)
 	expect(m.t, "connections", len(m.factory.Connections()), 1)
 	known := slices.DeleteFunc(m.factory.Watches(), func(w source.WatchStatus) bool { return w.Registered && w.Objects == 0 })
 	if open := m.server.open(); len(open) > 0 || len(known) > 0 {

@@ -152,7 +152,7 @@ func (r *run) measure(wanted bool, size int) {
 		}
 	}
 
-	whole := plan.Whole(m.traffic, m.whole) && r.remote.mayAskForUnwanted() && (m.whole || time.Since(m.wholeFailed) > noiseLasts)
+	whole := plan.Whole(m.traffic, m.whole) && r.remote.mayCarryWhole() && (m.whole || time.Since(m.wholeFailed) > noiseLasts)
 	if m.whole && !whole {
 		m.wholeFailed = time.Now()
 	}

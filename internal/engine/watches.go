@@ -259,6 +259,9 @@ func (r *remote) planNarrow(n *namespace) {
 				n.narrow = map[kinds.Scope]*watcher{}
 			}
 			n.narrow[d.Scope] = r.newWatcher(n, d, false)
+			if r.cache.Due(d.Scope) == cache.Unserved {
+				r.noteMade(n, d)
+			}
 		case w.failure != nil:
 			// The reference may be new to a watch that outlived its last one.
 			r.cache.Fail(d.Scope, false, w.failure, cache.OnlyUnserved)

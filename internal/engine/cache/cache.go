@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"container/list"
 	"errors"
 	"iter"
 	"maps"
@@ -88,8 +89,12 @@ type Cache struct {
 	held   map[heldRead]struct{}
 	// dropped holds the UIDs of the last few objects that left the cache.
 	dropped []string
-	// idle lists the cancelled subscriptions, in the order in which their grace ends.
-	idle       []idler
+	// idle lists the idlers in the order in which their grace ends, and idlers finds them.
+	idle   list.List
+	idlers map[idlerKey]*list.Element
+	// spares holds them by namespace, and the cluster's under "". spareBytes is the sum of
+	// their received.
+	spares     map[string]*spares
 	spareBytes int
 	nextTidy   time.Time
 	changes    Changes
@@ -128,7 +133,7 @@ func New(config Config) *Cache {
 		config.Wakes, config.SuppressedWakes = new(atomic.Int64), new(atomic.Int64)
 	}
 	c := &Cache{
-		config: config, namespaces: map[string]*namespace{},
+		config: config, namespaces: map[string]*namespace{}, spares: map[string]*spares{},
 		watches: map[*Watch]struct{}{}, reads: map[*Read]struct{}{}, scans: map[*Read]struct{}{}, entering: map[*entry]struct{}{},
 	}
 	c.root = c.ensureNamespace("")

@@ -51,8 +51,6 @@ func announced(o object) object {
 	return o
 }
 
-func (o object) Size() int { return 100 }
-
 func (o object) Identity() *shape.Object {
 	return &shape.Object{Namespace: "shop", Name: o.name, UID: "u", ResourceVersion: strconv.Itoa(o.version), Labels: shape.NewLabels(map[string]string{"color": o.color})}
 }
@@ -312,27 +310,24 @@ func TestAFailureDropsTheContentAndNothingOldIsServedAfterIt(t *testing.T) {
 	}
 }
 
-func TestEverythingGoesAfterTheIdleGraceAndSparesKeepToTheirBudget(t *testing.T) {
+func TestEverythingGoesAfterTheIdleGrace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := setUp(t, time.Minute)
 		w, readers := f.attach(shop, 1), []*reader{f.subscribe(nameA), f.subscribe(reds)}
-		f.finish(f.ReadAll(t.Context(), Bulk{Namespace: "shop", SparesLike: nameA, SpareBytes: 250}), 1, red("a", 1), blue("b", 1), blue("c", 1), blue("d", 1))
-		for name, answer := range map[string]string{"c": "c@1", "d": "Pending"} {
-			r := f.subscribe(kinds.Scope{Namespace: "shop", Name: name})
-			f.sees(r, answer, "")
-			readers = append(readers, r)
-		}
+		f.leaveSpares(w, 1, 0, red("a", 1), red("b", 1), blue("c", 1))
 		for _, r := range readers {
 			r.Cancel()
 		}
-		if next := f.Sweep(); f.Totals() != (Counts{References: 5, Objects: 3}) || time.Until(next) != time.Minute {
+		if next := f.Sweep(); f.Totals() != (Counts{References: 2, Objects: 2}) || time.Until(next) != time.Minute {
 			t.Errorf("within the grace the cache holds %+v, until %v", f.Totals(), next)
 		}
 		time.Sleep(time.Minute)
 		f.Sweep()
-		w.Detach()
-		if f.Totals() != (Counts{}) || len(f.namespaces) != 1 || f.spareBytes != 0 || len(f.TakeChanges().Released) != 5 {
-			t.Errorf("after it the cache holds %+v in %d namespaces", f.Totals(), len(f.namespaces))
+		if f.Totals() != (Counts{}) || f.weight != 0 || f.SpareRoom("shop") != spareBudget || len(f.TakeChanges().Released) != 2 {
+			t.Errorf("after it the cache holds %+v in %d bytes", f.Totals(), f.weight)
+		}
+		if w.Detach(); len(f.namespaces) != 1 {
+			t.Errorf("%d namespaces are left", len(f.namespaces))
 		}
 	})
 }
@@ -403,4 +398,22 @@ func TestAWalkOverManyReferencesLetsReadersIn(t *testing.T) {
 	if failedAtFirstWake < 1 || failedAtFirstWake > stepsPerLock {
 		t.Errorf("%d of %d references were gone through before the mutex was free", failedAtFirstWake, references)
 	}
+}
+
+func TestChurnOverOneReferenceLeavesOneThingToSweep(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := setUp(t, time.Minute)
+		f.subscribe(nameA)
+		for range 100 {
+			time.Sleep(time.Second)
+			f.subscribeTo(nameA, ".other").Cancel()
+			if left := time.Until(f.Sweep()); left != time.Minute {
+				t.Fatalf("the next sweep is due in %v, before the grace of the last reader ends", left)
+			}
+		}
+		time.Sleep(time.Minute)
+		if next := f.Sweep(); !next.IsZero() {
+			t.Errorf("another sweep is due in %v", time.Until(next))
+		}
+	})
 }

@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"github.com/duckwatch/duckwatch/internal/engine/plan"
 	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 )
 
@@ -22,6 +23,8 @@ const (
 type Demand struct {
 	Scope  kinds.Scope
 	Tenant string
+	// Stock is as in the query that the demand is made for.
+	Stock plan.Width
 	// Subscribed says that the cause is a subscription, so the plan may be out of date.
 	Subscribed bool
 }
@@ -46,8 +49,8 @@ func (c *Cache) References(namespace string) (all []Demand) {
 	u := c.begin()
 	defer u.commit()
 	collect := func(r *reference, scope kinds.Scope) {
-		if tenant, subscribed := r.tenant(); subscribed {
-			all = append(all, Demand{Scope: scope, Tenant: tenant})
+		if d, subscribed := r.demand(scope); subscribed {
+			all = append(all, d)
 		}
 	}
 	if home := c.namespaces[namespace]; home != nil {
@@ -101,8 +104,9 @@ func (s *selector) due() Due {
 
 // demand tells the owner to look at a scope, on behalf of a reference's tenant.
 func (u *update) demand(r *reference, scope kinds.Scope, subscribed bool) {
-	tenant, _ := r.tenant()
-	u.changes.Demands, u.notify = append(u.changes.Demands, Demand{scope, tenant, subscribed}), true
+	d, _ := r.demand(scope)
+	d.Subscribed = subscribed
+	u.changes.Demands, u.notify = append(u.changes.Demands, d), true
 }
 
 // demandFill asks for an entry's fill, on behalf of whoever is waiting for it.

@@ -1,20 +1,28 @@
 package cache
 
 import (
+	"container/list"
 	"math"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // An idler is a subscription with no subscriber, which holds a reference and a
-// shape until its time is up.
+// shape until its time is up. There is at most one for each such pair.
 type idler struct {
 	*Subscription
 	until time.Time
-	// spareBytes is its share of the budget, if a bulk read left it.
-	spareBytes int
 }
+
+type idlerKey struct {
+	reference *reference
+	shape     shape.Shape
+}
+
+func (s *Subscription) idlerKey() idlerKey { return idlerKey{s.reference.Load(), s.shape()} }
 
 // tidyInterval is how often remembered versions are gone through.
 const tidyInterval = 5 * time.Second
@@ -22,29 +30,39 @@ const tidyInterval = 5 * time.Second
 // retire unlinks a subscription, and leaves an idle one in its place. It returns
 // that one if there is no grace to wait for.
 func (u *update) retire(s *Subscription) (expired *Subscription) {
-	r := s.reference.Load()
-	r.home.count(Counts{Subscriptions: -1})
-	idle := &Subscription{common: s.common}
+	defer u.unlink(s)
+	key := s.idlerKey()
+	key.reference.home.count(Counts{Subscriptions: -1})
 	// A neighbour of the same shape will leave one later, or be there anyway.
 	for _, neighbour := range [...]*Subscription{s.previous, s.next} {
-		if neighbour != nil && neighbour.subscriber != nil && neighbour.common == s.common {
-			u.unlink(s)
+		if neighbour != nil && neighbour.subscriber != nil && neighbour.shape() == key.shape {
 			return nil
 		}
 	}
-	u.link(r, idle)
-	u.unlink(s)
+	until := time.Now().Add(u.config.IdleGrace)
+	if earlier := u.idlers[key]; earlier != nil {
+		earlier.Value.(*idler).until = until
+		u.idle.MoveToBack(earlier)
+		return nil
+	}
+	idle := &Subscription{common: s.common}
+	u.link(key.reference, idle)
 	if u.config.IdleGrace == 0 {
 		return idle
 	}
-	u.awaitGrace(idle, 0)
+	if u.idlers == nil {
+		u.idlers, u.notify = map[idlerKey]*list.Element{}, true
+	}
+	u.idlers[key] = u.idle.PushBack(&idler{idle, until})
 	return nil
 }
 
-func (u *update) awaitGrace(idle *Subscription, spareBytes int) {
-	u.notify = u.notify || len(u.idle) == 0
-	u.idle = append(u.idle, idler{idle, time.Now().Add(u.config.IdleGrace), spareBytes})
-	u.spareBytes += spareBytes
+// firstIdler returns the one whose grace ends first, or nil.
+func (c *Cache) firstIdler() *idler {
+	if first := c.idle.Front(); first != nil {
+		return first.Value.(*idler)
+	}
+	return nil
 }
 
 func (u *update) expireIfNoGrace(idle *Subscription) {
@@ -77,16 +95,29 @@ func (u *update) expire(idle *Subscription) *entry {
 
 // Sweep lets go of what has been idle for the grace. It returns when to call it
 // next, or zero if only Notify will call for that.
-func (c *Cache) Sweep() (next time.Time) {
+func (c *Cache) Sweep() (next time.Time) { return c.sweep(time.Now()) }
+
+// DropIdle ends the grace of all that is idle now.
+func (c *Cache) DropIdle() {
+	c.sweep(time.Now().Add(c.config.IdleGrace))
+	if c.config.Notify != nil {
+		c.config.Notify()
+	}
+}
+
+func (c *Cache) sweep(now time.Time) (next time.Time) {
 	u := c.begin()
 	defer u.commit()
-	now := time.Now()
+	for _, s := range u.spares {
+		if !s.until.After(now) {
+			u.dropSpares(s)
+		}
+	}
 	// Pruning goes through an entry's subscriptions, so it is done once for each.
 	var loosened map[*entry]struct{}
-	for len(u.idle) > 0 && !u.idle[0].until.After(now) {
-		first := u.idle[0]
-		u.idle[0], u.idle = idler{}, u.idle[1:]
-		u.spareBytes -= first.spareBytes
+	for first := u.firstIdler(); first != nil && !first.until.After(now); first = u.firstIdler() {
+		u.idle.Remove(u.idle.Front())
+		delete(u.idlers, first.idlerKey())
 		if e := u.expire(first.Subscription); e != nil && !e.named() {
 			u.prune(e)
 		} else if e != nil {
@@ -106,10 +137,18 @@ func (c *Cache) Sweep() (next time.Time) {
 	}
 
 	next = u.nextTidy
-	if len(u.idle) == 0 {
-		u.idle = nil
-	} else if next.IsZero() || u.idle[0].until.Before(next) {
-		next = u.idle[0].until
+	by := func(due time.Time) {
+		if next.IsZero() || due.Before(next) {
+			next = due
+		}
+	}
+	if first := u.firstIdler(); first != nil {
+		by(first.until)
+	} else {
+		u.idlers = nil // a map does not shrink
+	}
+	for _, s := range u.spares {
+		by(s.until)
 	}
 	return next
 }

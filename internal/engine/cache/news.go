@@ -14,7 +14,6 @@ import (
 // as a *shape.Raw has.
 type Raw interface {
 	Identity() *shape.Object
-	Size() int
 	// As returns shape.ErrOnlyMetadata if it lacks the content for the shape.
 	As(shape.Shape) (*shape.Object, error)
 }
@@ -29,7 +28,6 @@ type news struct {
 	version version
 	// identity is nil if the object is absent.
 	identity *shape.Object
-	size     int
 	// decoded holds the shapes that have been decoded so far.
 	decoded *values
 	// kept is their size, if the Raw tells.
@@ -40,15 +38,14 @@ type news struct {
 	// to a write of this process is.
 	read    *Read
 	written bool
-	// wanted is set if some reference covers the object, and spare if it is kept
-	// although none does.
-	wanted, spare bool
+	// wanted is set if some reference covers the object.
+	wanted bool
 }
 
 func newsOf(raw Raw) news {
 	o := raw.Identity()
 	_, rewritten := raw.(Rewritten)
-	return news{key: types.NamespacedName{Namespace: o.Namespace, Name: o.Name}, identity: o, size: raw.Size(), rewritten: rewritten}
+	return news{key: types.NamespacedName{Namespace: o.Namespace, Name: o.Name}, identity: o, rewritten: rewritten}
 }
 
 // deliver applies news. It lets go of the mutex to decode the shapes that are
@@ -95,6 +92,9 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 	if n.identity != nil && u.config.Deletions.Has(n.identity.UID) {
 		n.identity = nil
 	}
+	if len(u.spares) > 0 {
+		u.tellSpares(n)
+	}
 	e := u.entry(n.key)
 	same := n.identity != nil && !n.rewritten && e.holds(n.identity)
 	switch {
@@ -125,18 +125,14 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 			return s.phase == unread
 		})
 	}
-	if e != nil || len(selectors) > 0 {
-		n.wanted = !n.spare
-	} else {
-		e = u.keepSpare(n)
-		if n.spare = e != nil; !n.spare {
-			// A scan, or the watch of a selector, may yet bring an earlier version.
-			if n.read == nil && len(u.scans) > 0 || n.written && u.hasSelectorOver(n.key.Namespace) {
-				u.rememberGone(n.key, n.version)
-			}
-			return nil
+	if e == nil && len(selectors) == 0 {
+		// A scan, or the watch of a selector, may yet bring an earlier version.
+		if n.read == nil && len(u.scans) > 0 || n.written && u.hasSelectorOver(n.key.Namespace) {
+			u.rememberGone(n.key, n.version)
 		}
+		return nil
 	}
+	n.wanted = true
 
 	var next *values
 	size := n.kept
@@ -173,7 +169,7 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 // announce makes a fill due. Its readers get what the entry has until then.
 func (u *update) announce(e *entry, n *news, selectors []*selector) {
 	l := e.ensureShortfall()
-	if _, subscribed := e.tenant(); !subscribed && len(selectors) == 0 && len(u.holders(e)) == 0 && e.named() {
+	if _, subscribed := e.demand(e.scope()); !subscribed && len(selectors) == 0 && len(u.holders(e)) == 0 && e.named() {
 		// A fill for nobody would be wasted. Whoever returns will have to wait for one.
 		l.pending, l.minVersion = true, max(l.minVersion, n.version)
 		u.prune(e)

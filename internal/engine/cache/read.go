@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"unique"
 
 	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
@@ -23,16 +22,16 @@ type Read struct {
 	// onlyMetadata says that the objects come without the content that is cached.
 	onlyMetadata bool
 	// oldest is the cache's newest version as the read began, which its answer must
-	// not be older than. latest is the highest that its objects have had.
+	// not be older than. In a fill from spare entries it is their version instead.
+	// latest is the highest that its objects have had.
 	oldest, latest version
 	// selectors are those that the read is complete for, each with its resets.
 	selectors map[*selector]int32
 	marks     map[*entry]mark
 	// found is the object that a read by name has had.
 	found *shape.Object
-
-	spareShapes []unique.Handle[common]
-	spareBudget int
+	// spares are those that a bulk read leaves, if it leaves any.
+	spares *spares
 }
 
 // A mark tells Finish not to treat an entry as deleted. It treats every unmarked
@@ -50,7 +49,9 @@ const (
 
 // ReadReference begins a read of one name or selector.
 func (c *Cache) ReadReference(ctx context.Context, scope kinds.Scope) *Read {
-	return c.beginRead(&Read{ctx: ctx, cache: c, scope: scope})
+	u := c.begin()
+	defer u.commit()
+	return u.beginRead(&Read{ctx: ctx, cache: c, scope: scope})
 }
 
 // A Bulk says how a namespace, or the cluster for "", is read.
@@ -59,31 +60,22 @@ type Bulk struct {
 	// OnlyMetadata says that the objects will lack the content that is cached. The
 	// read then only shows which of them have changed.
 	OnlyMetadata bool
-	// Objects that nobody wants stay for the idle grace, in the shapes of the name
-	// SparesLike, while the spare entries of the cache are within SpareBytes.
-	SparesLike kinds.Scope
-	SpareBytes int
+	// SparesUnder, if set, is a watch that covers the read. The objects that are given to
+	// Keep, which come in Format, then stay as spare entries.
+	SparesUnder *Watch
+	Format      shape.Format
 }
 
 // ReadAll begins a bulk read. A wide watch must cover it until it is closed.
 func (c *Cache) ReadAll(ctx context.Context, b Bulk) *Read {
-	r := &Read{ctx: ctx, cache: c, scope: kinds.Scope{Namespace: b.Namespace}, wide: true, onlyMetadata: b.OnlyMetadata, spareBudget: b.SpareBytes}
-	c.mu.Lock()
-	if e := c.named(b.SparesLike); e != nil && b.SpareBytes > 0 && c.config.IdleGrace > 0 {
-		seen := map[shape.Shape]bool{}
-		for s := e.first; s != nil; s = s.next {
-			if !seen[s.shape()] {
-				seen[s.shape()], r.spareShapes = true, append(r.spareShapes, s.common)
-			}
-		}
-	}
-	c.mu.Unlock()
-	return c.beginRead(r)
-}
-
-func (c *Cache) beginRead(r *Read) *Read {
 	u := c.begin()
 	defer u.commit()
+	r := u.beginRead(&Read{ctx: ctx, cache: c, scope: kinds.Scope{Namespace: b.Namespace}, wide: true, onlyMetadata: b.OnlyMetadata})
+	r.spares = u.newSpares(b)
+	return r
+}
+
+func (u *update) beginRead(r *Read) *Read {
 	if r.scope.Name == "" {
 		r.selectors, r.marks = map[*selector]int32{}, map[*entry]mark{}
 		u.walk(r.scope, r.wide, nil, func(s *selector) {
@@ -91,9 +83,9 @@ func (c *Cache) beginRead(r *Read) *Read {
 				s.phase, r.selectors[s] = max(s.phase, reading), s.resets
 			}
 		})
-		c.scans[r] = struct{}{}
+		u.scans[r] = struct{}{}
 	}
-	r.oldest, c.reads[r] = c.newest, struct{}{}
+	r.oldest, u.reads[r] = u.newest, struct{}{}
 	return r
 }
 
@@ -173,6 +165,9 @@ func (r *Read) Finish(resourceVersion string) error {
 		r.complete(&u, s, resets, v)
 		u.step()
 	}
+	if r.spares != nil && r.open() {
+		r.spares.listed = v
+	}
 	return nil
 }
 
@@ -209,6 +204,9 @@ func (r *Read) Close() {
 	defer r.cache.mu.Unlock()
 	delete(r.cache.reads, r)
 	delete(r.cache.scans, r)
+	if r.spares != nil && r.spares.listed == 0 {
+		r.cache.dropSpares(r.spares)
+	}
 }
 
 // Check is called before the server is asked for its current version. The function
@@ -233,24 +231,4 @@ func (c *Cache) noteVersion(resourceVersion string, oldest version) (version, er
 	}
 	c.newest = max(c.newest, v)
 	return v, err
-}
-
-// keepSpare makes an idle entry for an object that nobody wants yet, if its read
-// leaves such entries and there is room. Otherwise it returns nil.
-func (u *update) keepSpare(n *news) *entry {
-	r := n.read
-	if r == nil || len(r.spareShapes) == 0 || n.identity == nil || u.spareBytes+n.size > r.spareBudget {
-		return nil
-	}
-	e := u.ensureNamed(n.key)
-	for i, common := range r.spareShapes {
-		idle := &Subscription{common: common}
-		u.link(&e.reference, idle)
-		if i > 0 {
-			u.awaitGrace(idle, 0)
-		} else {
-			u.awaitGrace(idle, n.size)
-		}
-	}
-	return e
 }

@@ -156,6 +156,11 @@ func (u *update) wakeSelector(s *selector, old, current *shape.Object, rewritten
 // the entry stays as it is for any other reference.
 func (u *update) leave(s *selector, e *entry) {
 	delete(s.members, e)
+	for _, each := range u.sparesOver(e.home.name) {
+		if each != nil {
+			u.dropContent(each, each.byKey[e.key()])
+		}
+	}
 	u.wakeSelector(s, e.view().in(s.shape), nil, false)
 	u.prune(e)
 }

@@ -29,12 +29,12 @@ func (r *reference) subscribers(yield func(*Subscription) bool) {
 	}
 }
 
-// tenant returns that of the latest subscriber, and whether there is any.
-func (r *reference) tenant() (tenant string, subscribed bool) {
+// demand returns one for a scope on behalf of the latest subscriber, and whether there is any.
+func (r *reference) demand(scope kinds.Scope) (d Demand, subscribed bool) {
 	for s := range r.subscribers {
-		return source.TenantOf(s.subscriber), true
+		return Demand{Scope: scope, Tenant: source.TenantOf(s.subscriber), Stock: s.common.Value().query.Stock}, true
 	}
-	return "", false
+	return Demand{Scope: scope}, false
 }
 
 // A Subscription is a source.Subscription. There is one for every reference of
@@ -276,7 +276,7 @@ func (u *update) insert(s *Subscription, q source.Query) {
 		r, isDue = &e.reference, e.due()
 	}
 
-	_, subscribed := r.tenant()
+	_, subscribed := r.demand(scope)
 	u.link(r, s)
 	r.home.count(Counts{Subscriptions: 1})
 	if isDue != wasDue || !subscribed {

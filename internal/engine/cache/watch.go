@@ -140,6 +140,11 @@ func (w *Watch) Detach() {
 	u := w.home.cache.begin()
 	defer u.commit()
 	w.stopped = true
+	for _, s := range u.spares {
+		if s.under == w {
+			u.dropSpares(s)
+		}
+	}
 	u.walk(w.scope, w.wide, (*entry).catchUp, (*selector).catchUp)
 	delete(u.watches, w)
 	if w.wide {

@@ -1,8 +1,6 @@
 package cache
 
 import (
-	"time"
-
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
@@ -79,16 +77,4 @@ func (c *Cache) Tenants(scope kinds.Scope, wide bool) []string {
 	}
 	u.walk(scope, wide, func(e *entry) { note(&e.reference) }, func(s *selector) { note(&s.reference) })
 	return sets.List(tenants)
-}
-
-// DropIdle ends the grace of all that is idle now.
-func (c *Cache) DropIdle() {
-	u := c.begin()
-	for i := 0; i < len(u.idle); i++ { //nolint:intrange // step lets go of the lock, and the list may change meanwhile
-		u.idle[i].until = time.Time{}
-		u.step()
-	}
-	u.notify = true
-	u.commit()
-	c.Sweep()
 }

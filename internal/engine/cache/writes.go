@@ -14,7 +14,6 @@ import (
 type Announcement struct{ *shape.Object }
 
 func (a Announcement) Identity() *shape.Object { return a.Object }
-func (Announcement) Size() int                 { return 0 }
 
 func (Announcement) As(shape.Shape) (*shape.Object, error) { return nil, shape.ErrOnlyMetadata }
 
@@ -111,6 +110,9 @@ type Unseen struct {
 func (c *Cache) Expect(w *Unseen) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, s := range c.sparesOver(w.Key.Namespace) {
+		c.dropSpares(s) // they cannot tell what it has changed
+	}
 	if c.unseen == nil {
 		c.unseen = map[types.NamespacedName]map[*Unseen]struct{}{}
 	}

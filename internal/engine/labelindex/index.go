@@ -1,5 +1,5 @@
-// Package labelindex finds the selectors that match a label set without trying
-// them all.
+// Package labelindex finds the selectors that match a label set, and the objects that
+// a selector matches, without trying them all.
 package labelindex
 
 import (

@@ -6,9 +6,7 @@ const (
 	minBulk = 32
 	// The size of an object is taken to be guessedSize until one has been measured,
 	// and never less than leastSize, for the server's work on each.
-	guessedSize, leastSize = 4 << 10, 1 << 10
-	// SpareBytes is the budget of a kind's spare entries, in bytes received.
-	SpareBytes = 4 << 20
+	guessedSize, leastSize = 4 << 10, 512
 	// SelectorFills is how many reads by name a read by selector counts for, since
 	// the server goes through the whole namespace for it.
 	SelectorFills = 4
@@ -20,9 +18,11 @@ const referencesPerFill = 64
 
 // A Backlog is the fills of a namespace or the cluster.
 type Backlog struct {
-	// Waiting counts the fills to be made, and Made those lately made for new
+	// Waiting counts the fills to be made, and Made the requests lately made for new
 	// references, which suggest that more will come.
 	Waiting, Made int
+	// Room is how many bytes a bulk read could leave as spare entries.
+	Room int
 	// Count is how many objects the scope holds, and Size their mean size. Either is
 	// zero if it has not been measured.
 	Count, Size int
@@ -40,18 +40,18 @@ func (b Backlog) size() int {
 // Fills is how many reads by name a bulk read would save. It saves those of later
 // references only if the scope's objects fit among the spare entries.
 func (b Backlog) Fills() int {
-	if b.Count*b.size() <= SpareBytes {
+	if b.Count*max(b.Size, leastSize) < b.Room {
 		return b.Waiting + b.Made
 	}
 	return b.Waiting
 }
 
 // Bulk reports whether one read of the scope is cheaper than going by name. The
-// wanted objects are received either way, so it sets the requests that are saved
-// against the objects that nobody wants, and against the walk over the references.
+// objects that are waited for are received either way, so it sets the requests that
+// are saved against the other objects, and against the walk over the references.
 func Bulk(b Backlog) bool {
 	fills := b.Fills()
-	return fills >= max(minBulk, b.References/referencesPerFill) && (b.Count-fills)*b.size() <= fills*RequestCost
+	return fills >= max(minBulk, b.References/referencesPerFill) && (b.Count-b.Waiting)*b.size() <= fills*RequestCost
 }
 
 // Progress is how far a bulk read has come.

@@ -87,17 +87,21 @@ func TestNoiseCountsOnlyWhereNarrowWatchesCouldTakeOver(t *testing.T) {
 }
 
 func TestABulkReadIsChosenWhereItIsCheaper(t *testing.T) {
+	const room = 32 << 20
 	for backlog, want := range map[plan.Backlog]bool{
-		{Waiting: 31, Count: 31}:                                false,
-		{Waiting: 32}:                                           true,
-		{Waiting: 100, Count: 400, Size: 5000}:                  true,
-		{Waiting: 100, Count: 400, Size: 200_000}:               false,
-		{Waiting: 1000, Count: 20_000}:                          false,
-		{Waiting: 10_000, Count: 20_000}:                        true,
-		{Waiting: 1, Made: 40, Count: 1000, Size: 500}:          true,
-		{Waiting: 1, Made: 9000, Count: 20_000, Size: 500}:      false, // too many for spare entries
-		{Waiting: 1, Made: 40, Count: 100, References: 100_000}: false,
-		{Waiting: 5000, Count: 100, References: 100_000}:        true,
+		{Waiting: 31, Count: 31}:                                            false,
+		{Waiting: 32}:                                                       true,
+		{Waiting: 100, Count: 400, Size: 5000}:                              true,
+		{Waiting: 100, Count: 400, Size: 200_000}:                           false,
+		{Waiting: 1000, Count: 20_000}:                                      false,
+		{Waiting: 10_000, Count: 20_000}:                                    true,
+		{Waiting: 1, Made: 40, Room: room, Count: 1000, Size: 500}:          true,
+		{Waiting: 1, Made: 40, Room: room, Count: 10_000, Size: 500}:        false,
+		{Waiting: 1, Made: 280, Room: room, Count: 300, Size: 100_000}:      false,
+		{Waiting: 1, Made: 200, Room: room, Count: 10_000, Size: 500}:       true,
+		{Waiting: 1, Made: 9000, Room: room, Count: 100_000, Size: 500}:     false, // too many for spare entries
+		{Waiting: 1, Made: 40, Room: room, Count: 100, References: 100_000}: false,
+		{Waiting: 5000, Count: 100, References: 100_000}:                    true,
 	} {
 		if got := plan.Bulk(backlog); got != want {
 			t.Errorf("%+v: got %v, want %v", backlog, got, want)

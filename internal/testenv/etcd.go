@@ -42,13 +42,24 @@ func (e *Env) Store(objects ...Stored) error {
 	for _, object := range objects {
 		puts = append(puts, map[string]Stored{"requestPut": object})
 	}
-	body, err := json.Marshal(map[string][]map[string]Stored{"success": puts})
+	return e.callEtcd("txn", map[string][]map[string]Stored{"success": puts})
+}
+
+// CompactEtcd has etcd forget every version before the given one. From Kubernetes 1.34, a
+// running API server may still answer for those from its own cache.
+func (e *Env) CompactEtcd(t TB, resourceVersion string) {
+	t.Helper()
+	must(t, "compacting etcd", e.callEtcd("compaction", map[string]string{"revision": resourceVersion}))
+}
+
+func (e *Env) callEtcd(method string, arguments any) error {
+	body, err := json.Marshal(arguments)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := requestContext()
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.plane.Etcd.URL.String()+"/v3/kv/txn", bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.plane.Etcd.URL.String()+"/v3/kv/"+method, bytes.NewReader(body))
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,23 @@ func bounds(s size) []bound {
 	all := count(configMaps) + " ConfigMaps, all wanted by name"
 	start := "A start with " + count(curvePoints[len(curvePoints)-1]) + " observers"
 	restart := "A restart of the server under " + count(s.of(4000)) + " watches"
+	furtherUnread := bound{
+		title: "An operator watches ten times as many unread Secrets and ConfigMaps", metric: perUnread, limit: 1 << 10, atMost: true,
+		value: func(r results) (float64, bool) {
+			before, haveBefore := r.figure("operator-secrets", ours, kept)
+			after, haveAfter := r.figure("operator-secrets-tenfold", ours, kept)
+			return (after - before) / float64(2*9*s.of(largeSettings)), haveBefore && haveAfter
+		},
+	}
+	fewRequests := func(work string) bound {
+		return atMost(operatorTitle(s, work), work, requests, float64(s.of(firstReads)/10))
+	}
+	inProportion := func(work string) bound {
+		return grows("The server's CPU for those, against that for a tenth of them", work+"-tenth", work, serverCPU, 10*noise)
+	}
 	return []bound{
+		furtherUnread,
+		fewRequests("operator-names"), inProportion("operator-names"), fewRequests("operator-selectors"), inProportion("operator-selectors"),
 		atMost(packedSecrets, "secrets-packed", repeated, 0), atMost(packedSecrets, "secrets-packed", watches, watchBound),
 		atMost(spreadSecrets, "secrets-spread", repeated, 0), atMost(spreadSecrets, "secrets-spread", watches, watchBound),
 		tenfold(kept), tenfold(received),

@@ -27,6 +27,7 @@ type cluster struct {
 
 	pod       corev1.Pod
 	widget    *unstructured.Unstructured
+	workloads []*corev1.Pod
 	seeded    map[string]int
 	resources sets.Set[schema.GroupVersionResource]
 }

@@ -51,9 +51,9 @@ func formatSeconds(v float64) string {
 
 func (m metric) format(v float64) string {
 	switch m {
-	case kept, peak, resident, received, perRef, perWoken, perStack:
+	case kept, peak, resident, residentGrowth, perUnread, received, perRef, perWoken, perStack:
 		return formatBytes(v)
-	case requests, watches, passes, wakes, repeated, failures, leftOver:
+	case requests, downloads, watches, passes, wakes, repeated, failures, leftOver:
 		return count(int(math.Round(v)))
 	case share, shareAtFirst:
 		return round(100*v) + "%"

@@ -163,7 +163,7 @@ func (w indexWork) run(t *trial, create newIndex) string {
 	})
 	track := func(i int) { x.track(observers[i%w.count], &references[i%w.count]) }
 
-	stopProfile := t.startProfile()
+	stopProfile := t.startProfile("")
 	defer stopProfile()
 	base := liveHeap()
 	for i := range w.count {

@@ -2,7 +2,7 @@
 // that they all give the same answers, and prints medians with ratios.
 //
 //	bench                       every work but those of the scale group
-//	bench -only names,list      some groups of works
+//	bench -only names,list      some works, or groups of works
 //	bench -publish ../../docs   also rewrite those works' figures in the docs
 //	bench -smoke                everything, once, at a tiny size
 //
@@ -61,7 +61,7 @@ func parseOptions(args []string) (options, error) {
 		return func(text string) error { *into = strings.Split(text, ","); return nil }
 	}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
-	flags.Func("only", "run only these `works`, separated by commas: "+strings.Join(selectable(), ", "), list(&o.only))
+	flags.Func("only", "run only these `works` or groups, separated by commas: "+strings.Join(selectable(), ", "), list(&o.only))
 	flags.Func("contenders", "run only the contenders whose `names` start with one of these", list(&o.contenders))
 	flags.IntVar(&o.objects, "objects", fullSize, "pods, and custom objects, to seed; every other count follows it")
 	flags.IntVar(&o.runs, "runs", minRuns, "runs to take the median of")
@@ -98,8 +98,10 @@ func parseOptions(args []string) (options, error) {
 func selectable() []string {
 	var names []string
 	for _, w := range works(size(fullSize)) {
-		if !slices.Contains(names, w.group) {
-			names = append(names, w.group)
+		for _, name := range []string{w.group, w.name} {
+			if !slices.Contains(names, name) {
+				names = append(names, name)
+			}
 		}
 	}
 	return names
@@ -113,7 +115,7 @@ func (o options) works() []work {
 			return o.contenders != nil && !slices.ContainsFunc(o.contenders, func(p string) bool { return strings.HasPrefix(c.name, p) })
 		})
 		byDefault := o.only == nil && (w.group != scaleGroup || o.smoke)
-		if !o.render && len(w.contenders) > 0 && (byDefault || slices.Contains(o.only, w.group)) {
+		if !o.render && len(w.contenders) > 0 && (byDefault || slices.Contains(o.only, w.group) || slices.Contains(o.only, w.name)) {
 			chosen = append(chosen, w)
 		}
 	}
@@ -127,15 +129,20 @@ func run(t testenv.TB, o options) error {
 			return err
 		}
 	}
+	if o.profile != "" {
+		if err := os.MkdirAll(o.profile, 0o755); err != nil {
+			return err
+		}
+	}
 	measured := results{}
 	var c *cluster
-	var group string
+	var plane string
 	for _, w := range o.works() {
-		if c != nil && group == secretsGroup && w.group != group {
+		if c != nil && w.plane != plane {
 			c.stop()
 			c = nil
 		}
-		if group = w.group; c == nil && w.alone == nil {
+		if plane = w.plane; c == nil && w.alone == nil {
 			c = newCluster(t)
 		}
 		r, err := measure(t, c, w, o)

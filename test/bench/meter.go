@@ -17,36 +17,38 @@ import (
 type metric string
 
 const (
-	elapsed      metric = "time"
-	cpu          metric = "CPU"
-	kept         metric = "kept"
-	peak         metric = "peak"
-	resident     metric = "resident"
-	serverCPU    metric = "server CPU"
-	requests     metric = "requests"
-	watches      metric = "watches"
-	received     metric = "received"
-	passes       metric = "passes"
-	perEvent     metric = "event"
-	perUpdate    metric = "cached event"
-	perTrack     metric = "re-track"
-	perGet       metric = "a repeated Get"
-	perGetAlike  metric = "the same, collecting equally often"
-	perForget    metric = "forget"
-	perRef       metric = "each"
-	perWoken     metric = "each, woken"
-	perStack     metric = "stacks of each"
-	perMinute    metric = "requests of each in a minute at rest"
-	leftOver     metric = "goroutines and sockets left"
-	wakes        metric = "wakes"
-	p50          metric = "p50"
-	p99          metric = "p99"
-	repeated     metric = "requests to read again"
-	share        metric = "share"
-	shareAtFirst metric = "share at first"
-	failures     metric = "failed reads"
-	slowest      metric = "slowest"
-	growth       metric = "growth"
+	elapsed        metric = "time"
+	cpu            metric = "CPU"
+	kept           metric = "kept"
+	peak           metric = "peak"
+	resident       metric = "resident"
+	residentGrowth metric = "growth of peak RSS"
+	downloads      metric = "downloads of a kind"
+	perUnread      metric = "kept for each"
+	serverCPU      metric = "server CPU"
+	requests       metric = "requests"
+	watches        metric = "watches"
+	received       metric = "received"
+	passes         metric = "passes"
+	perEvent       metric = "event"
+	perUpdate      metric = "cached event"
+	perTrack       metric = "re-track"
+	perGet         metric = "a repeated Get"
+	perForget      metric = "forget"
+	perRef         metric = "each"
+	perWoken       metric = "each, woken"
+	perStack       metric = "stacks of each"
+	perMinute      metric = "requests of each in a minute at rest"
+	leftOver       metric = "goroutines and sockets left"
+	wakes          metric = "wakes"
+	p50            metric = "p50"
+	p99            metric = "p99"
+	repeated       metric = "requests to read again"
+	share          metric = "share"
+	shareAtFirst   metric = "share at first"
+	failures       metric = "failed reads"
+	slowest        metric = "slowest"
+	growth         metric = "growth"
 )
 
 type figures map[metric]float64
@@ -60,7 +62,7 @@ func (t *trial) meter(sync func() (held any)) {
 	base := liveHeap()
 	stop, highest := make(chan struct{}), make(chan float64)
 	go func() { highest <- watchHeap(stop) }()
-	stopProfile := t.startProfile()
+	stopProfile := t.startProfile("")
 	start, ownBefore := time.Now(), cpuTime(os.Getpid())
 	t.discovered()
 
@@ -134,11 +136,12 @@ func timeEach(n int, call func(i int)) float64 {
 	return (cpuTime(os.Getpid()) - start) / float64(n)
 }
 
-func (t *trial) startProfile() (stop func()) {
+// startProfile takes a suffix for the names of the files.
+func (t *trial) startProfile(suffix string) (stop func()) {
 	if t.Profile == "" {
 		return func() {}
 	}
-	cpuFile, heapFile := must(os.Create(t.Profile+".cpu")), must(os.Create(t.Profile+".heap"))
+	cpuFile, heapFile := must(os.Create(t.Profile+suffix+".cpu")), must(os.Create(t.Profile+suffix+".heap"))
 	check(pprof.StartCPUProfile(cpuFile))
 	return func() {
 		pprof.StopCPUProfile()

@@ -18,7 +18,30 @@ type comparison struct {
 
 const packedSecrets, spreadSecrets = "25 small Secrets beside 400 of 200 KB", "One Secret in each of 300 namespaces"
 
-const unchangedOperator = "An unchanged operator reads those through its manager"
+// operatorTitles names the works of an operator that have a peer, in the order of the page.
+func operatorTitles(s size) [][2]string {
+	large, pods := count(s.of(largeSettings)), count(s.of(operatorWorkloads)*replicas)
+	start := "An operator starts with " + count(s.of(startingApps)) + " objects, at 5 ms for a request"
+	return [][2]string{
+		{"operator-secrets", fmt.Sprintf("An operator watches %s Secrets and %[1]s ConfigMaps of 100 KB, and reads %d of each", large, s.of(readSettings))},
+		{"operator-secrets-all", "It reads all those Secrets and ConfigMaps"},
+		{"operator-secrets-shared", "Three of its controllers watch them"},
+		{"operator-secrets-on-demand", "It reads the few without watching"},
+		{"operator-secrets-updates", count(s.of(secretUpdates)) + " of its unread Secrets change"},
+		{"operator-pods", "An operator watches " + pods + " pods, and reads 1%"},
+		{"operator-pods-all", "It reads all those pods"},
+		{"operator-pods-updates", count(s.of(podUpdates)) + " of its unread pods change"},
+		{"operator-start", start},
+		{"operator-start-on-demand", "That start without informers for what they read"},
+		{"operator-names", "An operator makes " + count(s.of(firstReads)) + " first reads by name"},
+		{"operator-selectors", "An operator makes " + count(s.of(firstReads)) + " first reads by selector"},
+	}
+}
+
+func operatorTitle(s size, work string) string {
+	all := operatorTitles(s)
+	return all[slices.IndexFunc(all, func(title [2]string) bool { return title[0] == work })][1]
+}
 
 func manyIdentities(s size) string { return count(s.of(1000)) + " identities with one reference each" }
 
@@ -34,9 +57,20 @@ func comparisons(s size) []comparison {
 		}
 	}
 	n := count(int(s))
+	addOperator := func(work string, goals ...goal) { add(operatorTitle(s, work), work, ours, stockManager, goals...) }
+	littleCPU, allRead := goal{cpu, 1 / 2.5}, []goal{{kept, 1 / 1.15}, {residentGrowth, 1 / 1.15}, {perGet, 1 / 1.5}}
+	addOperator("operator-secrets", goal{kept, 20}, goal{residentGrowth, 5}, littleCPU)
+	addOperator("operator-secrets-all", allRead...)
+	addOperator("operator-secrets-shared", goal{downloads, 1}, goal{received, 1 / noise}, littleCPU)
+	addOperator("operator-secrets-on-demand", goal{kept, 20}, goal{perGet, 1 / 1.5})
+	addOperator("operator-secrets-updates", littleCPU)
+	addOperator("operator-pods", goal{kept, 8}, goal{residentGrowth, 3}, littleCPU)
+	addOperator("operator-pods-all", allRead...)
+	addOperator("operator-pods-updates", littleCPU)
+	addOperator("operator-start", goal{elapsed, 1 / 3.0})
+	addOperator("operator-start-on-demand", goal{elapsed, 1 / 3.0})
 	add(packedSecrets, "secrets-packed", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
 	add(spreadSecrets, "secrets-spread", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
-	add(unchangedOperator, "operator", ours, defaultCache, goal{kept, 50}, goal{perGet, 1 / 1.2}, goal{perGetAlike, 1 / 1.2})
 	add(manyIdentities(s), "identities", ours, factoryEach, goal{perRef, 1}, goal{perStack, 1}, goal{perMinute, 1})
 	add("Read 10 pods by name as a duck type", "names", ours, knative, goal{elapsed, 100}, goal{kept, 100})
 	add("Track "+n+" pods, metadata only", "track", ours, metadatas, goal{kept, 4}, goal{peak, 3}, goal{cpu, 1})
@@ -123,7 +157,7 @@ func targetTable(r results, s size) string {
 		case c.target == 1:
 			target = "no more"
 		case c.target < 1:
-			target = "within " + round(1/c.target) + "×"
+			target = fmt.Sprintf("within %.3g×", 1/c.target)
 		}
 		row := []string{c.title, c.peer, string(c.metric), c.metric.format(peer), c.metric.format(us), ratio(us, peer), target + ": " + verdict(c.met(us, peer))}
 		if c.title == previous {
@@ -137,10 +171,9 @@ func targetTable(r results, s size) string {
 // titles names the works that have peers, in the order of the page.
 func titles(s size) [][2]string {
 	n, scaled := count(int(s)), count(scaleFactor*int(s))
-	return [][2]string{
+	return append(operatorTitles(s), [][2]string{
 		{"secrets-packed", packedSecrets},
 		{"secrets-spread", spreadSecrets},
-		{"operator", unchangedOperator},
 		{"secrets-tenfold", "25 small Secrets beside 4,000 of 200 KB"},
 		{"clusters-hanging", count(s.of(90)) + " clusters"},
 		{"names", "10 pods by name"},
@@ -153,7 +186,7 @@ func titles(s size) [][2]string {
 		{"exact", count(s.of(100_000)) + " exact references"},
 		{"latency", "Write to reconcile"},
 		{"latency-fill", "Write to reconcile, with a fill"},
-	}
+	}...)
 }
 
 // noise is the factor below which a difference is not counted.
@@ -205,7 +238,7 @@ func readTable(r results, s size) string {
 	g := grid{metrics: []metric{elapsed, cpu, kept, peak, resident, serverCPU, received}}
 	for _, title := range titles(s) {
 		if _, metered := r.figure(title[0], ours, elapsed); metered {
-			g.add(r, title[0], title[1], oursSmall, ours, tuned, uncached, defaultCache, knative, dynamics, metadatas)
+			g.add(r, title[0], title[1], oursSmall, ours, tuned, stockManager, defaultCache, knative, dynamics, metadatas)
 		}
 	}
 	return g.table("Work")

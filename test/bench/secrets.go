@@ -87,7 +87,6 @@ func secretWorks(s size) []work {
 		secretWork("secrets-packed", credentials, releases),
 		churnWork(credentials, releases, s.of(400)),
 		secretWork("secrets-spread", tenants, neighbours),
-		operatorWork(tenants, neighbours),
 		tenfold,
 	}
 }
@@ -118,7 +117,7 @@ func secretWork(name string, wanted, unwanted secretSet) work {
 		}
 	}
 	return work{
-		name: name, group: secretsGroup, seeds: []seed{wanted.seed(), unwanted.seed()}, want: wanted.answer,
+		name: name, group: secretsGroup, plane: secretsGroup, seeds: []seed{wanted.seed(), unwanted.seed()}, want: wanted.answer,
 		contenders: []contender{
 			{ours, twice(func(t *trial) reader { return t.newLoop().reader(t, readSecret) })},
 			{tuned, twice(func(t *trial) reader { return tunedReader(t, secretKind, secretLine, func() {}) })},
@@ -146,7 +145,7 @@ func churnWork(wanted, unwanted secretSet, writes int) work {
 		return "done"
 	}
 	return work{
-		name: "churn", group: secretsGroup, seeds: []seed{wanted.seed(), unwanted.seed()}, want: func() string { return "done" },
+		name: "churn", group: secretsGroup, plane: secretsGroup, seeds: []seed{wanted.seed(), unwanted.seed()}, want: func() string { return "done" },
 		contenders: []contender{{ours, watch}},
 		drive: func(t testenv.TB, c *cluster) {
 			touch := func(key types.NamespacedName) {

@@ -6,6 +6,7 @@ import (
 	"path"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -26,14 +27,16 @@ type seed struct {
 	count    int
 	key      func(i int) types.NamespacedName
 	object   func(c *cluster, i int) (runtime.Object, error)
+	// prepare, if set, is called before the first object, while the server runs.
+	prepare func(testenv.TB, *cluster)
 }
 
 func podSeed(count int) seed {
-	return seed{"pods", podResource, count, keyOf, func(c *cluster, i int) (runtime.Object, error) { return podFrom(&c.pod, i), nil }}
+	return seed{name: "pods", resource: podResource, count: count, key: keyOf, object: func(c *cluster, i int) (runtime.Object, error) { return podFrom(&c.pod, i), nil }}
 }
 
 func widgetSeed(count int) seed {
-	return seed{"widgets", widgetCRD.GVR(), count, keyOf, func(c *cluster, i int) (runtime.Object, error) { return widgetFrom(c.widget, i) }}
+	return seed{name: "widgets", resource: widgetCRD.GVR(), count: count, key: keyOf, object: func(c *cluster, i int) (runtime.Object, error) { return widgetFrom(c.widget, i) }}
 }
 
 func metaOf(key types.NamespacedName) metav1.ObjectMeta {
@@ -44,6 +47,11 @@ func metaOf(key types.NamespacedName) metav1.ObjectMeta {
 // API takes minutes, and restarts the server on the result.
 func (c *cluster) seed(t testenv.TB, seeds []seed) {
 	start, stopped := time.Now(), false
+	for _, s := range seeds {
+		if s.prepare != nil && c.seeded[s.name] == 0 {
+			s.prepare(t, c)
+		}
+	}
 	for _, s := range seeds {
 		if s.count <= c.seeded[s.name] {
 			continue
@@ -82,9 +90,14 @@ func putOf(prefix string, key types.NamespacedName, object runtime.Object) (p te
 // These are within etcd's default limits.
 const putsPerTransaction, bytesPerTransaction = 100, 1 << 20
 
+// writers is how many requests seeding has in flight.
+const writers = 4
+
 // put stores a seed's objects from one on.
 func (c *cluster) put(s seed, from int) error {
 	var puts []testenv.Stored
+	var stores errgroup.Group
+	stores.SetLimit(writers)
 	for i, size := from, 0; i < s.count; i++ {
 		object, err := s.object(c, i)
 		if err != nil {
@@ -95,11 +108,13 @@ func (c *cluster) put(s seed, from int) error {
 			return err
 		}
 		if puts, size = append(puts, p), size+len(p.Value); len(puts) == putsPerTransaction || size >= bytesPerTransaction || i == s.count-1 {
-			if err := c.Store(puts...); err != nil {
-				return fmt.Errorf("writing %s to etcd: %w", s.name, err)
-			}
+			batch := puts
+			stores.Go(func() error { return c.Store(batch...) })
 			puts, size = nil, 0
 		}
+	}
+	if err := stores.Wait(); err != nil {
+		return fmt.Errorf("writing %s to etcd: %w", s.name, err)
 	}
 	return nil
 }

@@ -173,7 +173,7 @@ func referenceGrowthWork(few int) work {
 				l.await(t, key, getGauge(key))
 			})
 		}
-		defer t.startProfile()()
+		defer t.startProfile("")()
 		small := beside(few)
 		t.figures[growth] = beside(100*few) / small
 	})

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -52,7 +53,7 @@ type trial struct {
 }
 
 func contend(argument string) {
-	t := &trial{ctx: context.Background(), figures: figures{}}
+	t := &trial{ctx: context.Background(), figures: figures{}, traffic: traffic{downloads: map[string]int{}}}
 	check(json.Unmarshal([]byte(argument), &t.job))
 	t.config = must(clientcmd.BuildConfigFromFlags("", t.Kubeconfig))
 	t.config.QPS = -1 // no contender waits on a client-side limit
@@ -101,6 +102,8 @@ type traffic struct {
 
 	mu                   sync.Mutex
 	watches, mostWatches int
+	// downloads counts the requests for all of a collection, by its path.
+	downloads map[string]int
 }
 
 func (t *traffic) dial(ctx context.Context, network, address string) (net.Conn, error) {
@@ -117,6 +120,28 @@ func (t *traffic) addWatches(n int) (most int) {
 	t.watches += n
 	t.mostWatches = max(t.mostWatches, t.watches)
 	return t.mostWatches
+}
+
+// noteDownload counts a request if it begins a read of every object of a kind, whole.
+func (t *traffic) noteDownload(r *http.Request) {
+	query := r.URL.Query()
+	resumes := query.Has("watch") && !query.Has("sendInitialEvents") && strings.TrimPrefix(query.Get("resourceVersion"), "0") != ""
+	partial := query.Get("fieldSelector") != "" || query.Get("labelSelector") != "" || query.Get("continue") != "" ||
+		strings.Contains(r.Header.Get("Accept"), "PartialObjectMetadata")
+	if !resumes && !partial && slices.Contains([]string{"secrets", "configmaps", "pods", "widgets"}, path.Base(r.URL.Path)) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.downloads[r.URL.Path]++
+	}
+}
+
+func (t *traffic) mostDownloads() (most int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, n := range t.downloads {
+		most = max(most, n)
+	}
+	return most
 }
 
 type countingConn struct {
@@ -150,6 +175,7 @@ func (c *countingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 			Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(streamingRefusal)),
 		}, nil
 	}
+	c.traffic.noteDownload(r)
 	response, err := c.next.RoundTrip(r)
 	switch {
 	case err != nil:

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
@@ -16,8 +17,10 @@ func (s size) of(count int) int { return max(1, count*int(s)/fullSize) }
 // A work is one task that every contender does, with the same answer.
 type work struct {
 	name string
-	// group is what -only selects it by.
-	group      string
+	// -only selects it by its name or its group.
+	group string
+	// plane names its control plane. Works that follow each other share one of the same name.
+	plane      string
 	seeds      []seed
 	contenders []contender
 	// want is the right answer.
@@ -47,7 +50,7 @@ const (
 	oursWhole    = "duckwatch, whole Pod"
 	tuned        = "tuned controller-runtime"
 	defaultCache = "default controller-runtime"
-	uncached     = "controller-runtime with DisableFor"
+	stockManager = "ctrl.NewManager"
 	perName      = "an informer for each name"
 	oneInformer  = "one informer"
 	scaleGroup   = "scale"
@@ -59,7 +62,7 @@ const (
 // need less come first.
 func works(s size) []work {
 	n := int(s)
-	all := append(append([]work{bindingsWork(s.of(2000))}, secretWorks(s)...),
+	all := append(slices.Concat([]work{bindingsWork(s.of(2000))}, secretWorks(s), operatorWorks(s)),
 		selectorWork(s.of(10_000)),
 		exactWork(s.of(100_000)),
 		unreadWork(s.of(10_000)),

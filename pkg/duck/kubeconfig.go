@@ -23,10 +23,14 @@ const maxKubeconfig = 1 << 20
 //
 // A kubeconfig that has an exec plugin, an auth provider or a path to a file anywhere in it
 // is [ErrRefused], since it could run a program or read the controller's own credentials.
+// So is one whose cluster has an http:// server, a proxy-url or insecure-skip-tls-verify,
+// since it could have the controller talk to a service that is no API server. Use clientcmd
+// for a kubeconfig that you trust.
+//
 // One that cannot be used is tracker.ErrInvalidReference. No error quotes a credential.
 //
-// The server may be at any address that the controller can reach. Check the result's Host,
-// and its Proxy, if that is too much.
+// The server may be at any address that the controller can reach, if the kubeconfig's
+// authority vouches for it. Check the result's Host if that is too much.
 func ConfigFromKubeconfig(data []byte) (*rest.Config, error) {
 	if len(data) > maxKubeconfig {
 		return nil, invalidKubeconfig("it is larger than 1 MiB")
@@ -51,15 +55,15 @@ func ConfigFromKubeconfig(data []byte) (*rest.Config, error) {
 		return nil, invalidKubeconfig("its token has a line break or another control character in it")
 	case cluster.Server == "":
 		return nil, invalidKubeconfig("its cluster has no server")
-	case strings.Contains(cluster.Server, "@"):
+	case err == nil && server.User != nil:
 		return nil, invalidKubeconfig("its server's URL has a user in it; give credentials under users")
 	case err != nil || server.Host == "" || server.Scheme != "https" && server.Scheme != "http":
 		return nil, invalidKubeconfig("its server is not a URL such as https://example.com:6443")
 	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*file, file.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
-	if err != nil && cluster.ProxyURL != "" && strings.Contains(err.Error(), "proxy") {
-		return nil, invalidKubeconfig("its proxy-url is not the URL of an http, https or socks5 proxy") // it may have a password
+	if err := refuseUnverified(file.Contexts[file.CurrentContext].Cluster, cluster, server); err != nil {
+		return nil, err
 	}
+	config, err := clientcmd.NewNonInteractiveClientConfig(*file, file.CurrentContext, &clientcmd.ConfigOverrides{}, nil).ClientConfig()
 	if err == nil {
 		_, err = rest.TLSConfigFor(config)
 	}
@@ -99,10 +103,24 @@ func whyUnreadable(err error) string {
 	return "it is not a YAML or JSON document of kind Config; if it is in base64, decode it first"
 }
 
-func refuseLocal(file *clientcmdapi.Config) error {
-	refuse := func(what, name, field, cure string) error {
-		return failure.New(failure.Refused, "kubeconfig refused: %s %.64q has %s; %s", what, name, field, cure)
+func refuse(what, name, field, cure string) error {
+	return failure.New(failure.Refused, "kubeconfig refused: %s %.64q has %s; %s (clientcmd loads a kubeconfig that the controller trusts)",
+		what, name, field, cure)
+}
+
+func refuseUnverified(name string, cluster *clientcmdapi.Cluster, server *url.URL) error {
+	switch {
+	case server.Scheme != "https":
+		return refuse("cluster", name, "an http:// server", "give an https:// one")
+	case cluster.ProxyURL != "":
+		return refuse("cluster", name, "a proxy-url", "give a server that can be reached without one")
+	case cluster.InsecureSkipTLSVerify:
+		return refuse("cluster", name, "insecure-skip-tls-verify", "give certificate-authority-data instead")
 	}
+	return nil
+}
+
+func refuseLocal(file *clientcmdapi.Config) error {
 	const embed = "put the contents into the kubeconfig, as kubectl config view --flatten does"
 	for _, name := range slices.Sorted(maps.Keys(file.AuthInfos)) {
 		switch user := file.AuthInfos[name]; {

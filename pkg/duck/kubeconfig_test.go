@@ -53,6 +53,13 @@ func TestAKubeconfigIsReadAsPeopleSaveIt(t *testing.T) {
 	}
 }
 
+func TestAServersPathMayHaveAnAtSign(t *testing.T) {
+	const host = "https://edge.example.com:6443/clusters/admin@edge"
+	if config, err := duck.ConfigFromKubeconfig([]byte(edited("https://edge.example.com:6443", host))); err != nil || config.Host != host {
+		t.Errorf("got %v, %v", config, err)
+	}
+}
+
 func TestAKubeconfigThatCannotBeTrustedOrUsedSaysWhyAndQuotesNoCredential(t *testing.T) {
 	const server = "server: https://edge.example.com:6443"
 	for want, cases := range map[error][][2]string{
@@ -64,6 +71,10 @@ func TestAKubeconfigThatCannotBeTrustedOrUsedSaysWhyAndQuotesNoCredential(t *tes
 			{edited("token: sesame", "client-certificate: tls.crt"), "client-certificate"},
 			{edited("token: sesame", "client-key: tls.key"), "client-key"},
 			{edited(server, server+"\n    certificate-authority: ca.crt"), "certificate-authority"},
+			{edited("https://", "http://"), "an http:// server"},
+			{edited("https://", "HTTP://"), "clientcmd"},
+			{edited(server, server+"\n    proxy-url: https://me:sesame@proxy"), "proxy-url"},
+			{edited(server, server+"\n    insecure-skip-tls-verify: true"), "insecure-skip-tls-verify"},
 		},
 		tracker.ErrInvalidReference: {
 			{"", "no contexts"},
@@ -80,8 +91,8 @@ func TestAKubeconfigThatCannotBeTrustedOrUsedSaysWhyAndQuotesNoCredential(t *tes
 			{edited("user: deployer}", "user: other}"), "not among its users"},
 			{edited(server, `server: ""`), "no server"},
 			{edited("https://", "https://me:sesame@"), "has a user in it"},
+			{edited("https://", "https://me:sesame/@"), "not a URL"},
 			{edited("https://", "file:///"), "not a URL"},
-			{edited(server, server+"\n    proxy-url: ftp://me:sesame@proxy"), "proxy-url"},
 			{edited(server, server+"\n    certificate-authority-data: c2VzYW1l"), "root certificates"},
 			{kubeconfig + strings.Repeat("#", 1<<20), "larger than 1 MiB"},
 		},

@@ -36,7 +36,8 @@ type Client struct {
 	redactor *strings.Replacer
 	// user is the one that is impersonated, if it has a name.
 	user rest.ImpersonationConfig
-	// Cluster is given to each resource that Discover finds.
+	// Cluster names one that is not the factory's own. It is given to each resource that
+	// Discover finds, and no error quotes an answer of its server other than a Status.
 	Cluster string
 
 	core, groups document
@@ -147,13 +148,13 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	if err != nil {
 		err = body.explain(err)
 		body.release()
-		return nil, err
+		return nil, c.unquoted(err)
 	}
 	body.ReadCloser, resp.Body = resp.Body, body
 	c.warnings.pass(ctx, resp.Header, c.redactor)
 	if resp.StatusCode >= http.StatusMultipleChoices && resp.StatusCode != http.StatusNotModified {
 		defer body.Close()
-		return nil, c.explainImpersonation(statusOf(resp, c.redactor))
+		return nil, c.explainImpersonation(c.statusOf(resp))
 	}
 	if r.endless {
 		body.timer.Stop()
@@ -207,8 +208,15 @@ func (b *guardedBody) explain(err error) error {
 // maxDocument is many times the discovery of a cluster with thousands of kinds.
 const maxDocument = 64 << 20
 
-func decodeDocument(body io.ReadCloser, into runtime.Object) error {
-	return json.NewDecoder(http.MaxBytesReader(nil, body, maxDocument)).Decode(into)
+func (c *Client) decodeDocument(body io.ReadCloser, into runtime.Object) error {
+	data, err := io.ReadAll(http.MaxBytesReader(nil, body, maxDocument))
+	if err != nil {
+		return c.unquoted(err)
+	}
+	if err = json.Unmarshal(data, into); err != nil && c.Cluster != "" {
+		return errors.New("the answer is not the JSON that an API server gives")
+	}
+	return err
 }
 
 func accept(types string) http.Header { return http.Header{"Accept": {types}} }

@@ -102,7 +102,7 @@ func (c *Client) refresh(ctx context.Context, doc *document) error {
 	}
 
 	var list discoveryv2.APIGroupDiscoveryList
-	if err := decodeDocument(resp.Body, &list); err != nil {
+	if err := c.decodeDocument(resp.Body, &list); err != nil {
 		return fmt.Errorf("decoding /%s: %w", doc.path, err)
 	}
 	if list.Kind != "APIGroupDiscoveryList" {

@@ -76,7 +76,7 @@ func (c *Client) Get(ctx context.Context, t Target, use func(*shape.Raw) error) 
 		return err
 	}
 	defer resp.Body.Close()
-	return t.decoder().Single(resp.Body, resp.Header.Get("Content-Type"), use)
+	return c.unquoted(t.decoder().Single(resp.Body, resp.Header.Get("Content-Type"), use))
 }
 
 // ListOptions say which page to read.
@@ -105,7 +105,8 @@ func (c *Client) List(ctx context.Context, t Target, opts ListOptions, each func
 		return metav1.ListMeta{}, err
 	}
 	defer resp.Body.Close()
-	return t.decoder().List(resp.Body, resp.Header.Get("Content-Type"), each)
+	page, err := t.decoder().List(resp.Body, resp.Header.Get("Content-Type"), each)
+	return page, c.unquoted(err)
 }
 
 // Pages grow with the list, since the server's cache copies all that remains for
@@ -170,5 +171,5 @@ func (c *Client) Watch(ctx context.Context, t Target, opts WatchOptions) (Stream
 	if err != nil {
 		return nil, err
 	}
-	return redactedStream{t.decoder().Events(resp.Body, resp.Header.Get("Content-Type")), resp.Body, c.redactor}, nil
+	return redactedStream{t.decoder().Events(resp.Body, resp.Header.Get("Content-Type")), resp.Body, c}, nil
 }

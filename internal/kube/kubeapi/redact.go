@@ -39,13 +39,38 @@ func newRedactor(config *rest.Config, base *url.URL) *strings.Replacer {
 type redactedStream struct {
 	events *shape.EventReader
 	io.Closer
-	redactor *strings.Replacer
+	client *Client
 }
 
 func (s redactedStream) Next() (shape.Event, error) {
 	event, err := s.events.Next()
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
-		status.ErrStatus.Message = s.redactor.Replace(status.ErrStatus.Message)
+		status.ErrStatus.Message = s.client.redactor.Replace(status.ErrStatus.Message)
+		return event, err
 	}
-	return event, err
+	return event, s.client.unquoted(err)
 }
+
+// unquoted drops what a parser's error repeats of another cluster's answer. A decoder may
+// repeat it in any form, and net/http puts it in quotes, after saying what was wrong.
+func (c *Client) unquoted(err error) error {
+	if err == nil || c.Cluster == "" {
+		return err
+	}
+	if errors.Is(err, shape.ErrGarbled) {
+		return shape.ErrGarbled
+	}
+	if text, _, quotes := strings.Cut(err.Error(), `"`); quotes {
+		return &shortenedError{text + "...", err}
+	}
+	return err
+}
+
+type shortenedError struct {
+	text  string
+	cause error
+}
+
+func (e *shortenedError) Error() string { return e.text }
+
+func (e *shortenedError) Unwrap() error { return e.cause }

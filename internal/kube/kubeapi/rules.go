@@ -35,7 +35,7 @@ func (c *Client) NamesAllowed(ctx context.Context, resource schema.GroupResource
 		return nil, false, err
 	}
 	defer resp.Body.Close()
-	if err := decodeDocument(resp.Body, &review); err != nil {
+	if err := c.decodeDocument(resp.Body, &review); err != nil {
 		return nil, false, err
 	}
 

@@ -22,15 +22,13 @@ const (
 
 // statusOf reads a failed response. Only a Status from the server has
 // Details.Name, which tells a missing object from a missing resource.
-func statusOf(resp *http.Response, redactor *strings.Replacer) *apierrors.StatusError {
+func (c *Client) statusOf(resp *http.Response) *apierrors.StatusError {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody)) // the code is enough to go on
 	status, ok := decodeStatus(body)
 	if !ok {
-		body = []byte(redactor.Replace(string(body))) // before it is cut short
-		text := strings.TrimSpace(strings.ToValidUTF8(string(body[:min(len(body), maxErrorText)]), ""))
-		status = metav1.Status{Status: metav1.StatusFailure, Message: fmt.Sprintf("the server answered %s: %q", resp.Status, text)}
+		status = metav1.Status{Status: metav1.StatusFailure, Message: c.describeOther(resp.StatusCode, body)}
 	}
-	status.Message = redactor.Replace(status.Message)
+	status.Message = c.redactor.Replace(status.Message)
 	status.Code = int32(resp.StatusCode) // three digits
 	if seconds, err := strconv.ParseInt(resp.Header.Get("Retry-After"), 10, 64); err == nil && seconds > 0 {
 		if status.Details == nil {
@@ -39,6 +37,17 @@ func statusOf(resp *http.Response, redactor *strings.Replacer) *apierrors.Status
 		status.Details.RetryAfterSeconds = int32(min(seconds, math.MaxInt32)) // clamped
 	}
 	return &apierrors.StatusError{ErrStatus: status}
+}
+
+// describeOther words a failed response that is no Status. Another cluster's address may be
+// any that a tenant chose, and the tenant reads the error, so nothing from there is quoted.
+func (c *Client) describeOther(code int, body []byte) string {
+	answered := strings.TrimSpace(fmt.Sprintf("the server answered %d %s", code, http.StatusText(code)))
+	if c.Cluster != "" {
+		return answered + ", and not with a Status"
+	}
+	text := c.redactor.Replace(string(body)) // before it is cut short
+	return fmt.Sprintf("%s: %q", answered, strings.TrimSpace(strings.ToValidUTF8(text[:min(len(text), maxErrorText)], "")))
 }
 
 func decodeStatus(body []byte) (metav1.Status, bool) {

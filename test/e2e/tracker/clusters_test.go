@@ -218,6 +218,32 @@ func TestNoCredentialIsShown(t *testing.T) {
 	}
 }
 
+func TestATenantsKubeconfigShowsItNothingOfAServerThatIsNoAPIServer(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, env.Config(), duck.WithStalenessBound(time.Second))
+	for _, discovers := range []bool{false, true} {
+		w, p, match := newWidgets(t), env.Proxy(t), proxy.Match(proxy.Any)
+		if discovers {
+			match = proxy.Resource(w.GVR().Resource)
+		}
+		w.set("a", "1")
+		page := p.Inject(match, proxy.Respond(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "sesame", http.StatusBadGateway) }))
+		config := p.Config(env.Config())
+		putKubeconfig(t, w.namespace, config)
+		for _, inner := range []read{get(w.ref("a")), getLive(w.ref("a"))} {
+			if _, err := r.observe(w.namespace, inClusterOfSecret(inner)).fails("Unavailable", "502 Bad Gateway").answer(); strings.Contains(err.Error(), "sesame") {
+				t.Errorf("the page is quoted: %v", err)
+			}
+		}
+		page.Remove()
+		o := r.observe(w.namespace, inClusterOfSecret(get(w.ref("a")))).sees("1")
+
+		config.Host = strings.Replace(config.Host, "https", "http", 1)
+		putKubeconfig(t, w.namespace, config)
+		o.fails("Refused", "an http:// server")
+	}
+}
+
 type countedConn struct {
 	net.Conn
 	closed func()

@@ -60,7 +60,9 @@ func (p *pass) publish(ctx context.Context, next values, subjects []*workload) (
 
 func (p *pass) create(ctx context.Context, name string, next values) error {
 	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: p.binding.Namespace, Name: name}, Immutable: new(true), Data: next.data}
-	p.mark(configMap)
+	if err := p.mark(ctx, configMap); err != nil {
+		return err
+	}
 	if _, err := p.kube.CoreV1().ConfigMaps(p.binding.Namespace).Create(ctx, configMap, metav1.CreateOptions{FieldManager: fieldManager}); err != nil {
 		return fmt.Errorf("cannot create ConfigMap %q: %w", name, err)
 	}
@@ -69,12 +71,12 @@ func (p *pass) create(ctx context.Context, name string, next values) error {
 }
 
 // mark makes a ConfigMap the binding's child.
-func (p *pass) mark(configMap *corev1.ConfigMap) {
+func (p *pass) mark(ctx context.Context, configMap *corev1.ConfigMap) error {
 	metav1.SetMetaDataLabel(&configMap.ObjectMeta, ownerLabel, string(p.binding.UID))
 	if trail := p.trail(); trail != "" {
 		metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, subjectsKey, trail)
 	}
-	p.configMaps.Claim(p.binding, configMap)
+	return p.configMaps.Claim(ctx, p.binding, configMap)
 }
 
 // retainsTooMuch does not count the ConfigMaps in use. They never expire, and
@@ -140,7 +142,9 @@ func (p *pass) find(ctx context.Context, name string) (*corev1.ConfigMap, error)
 	case metav1.GetControllerOf(configMap) != nil || configMap.Labels[ownerLabel] == "" || configMap.DeletionTimestamp != nil:
 		return nil, nil
 	}
-	p.mark(configMap)
+	if err := p.mark(ctx, configMap); err != nil {
+		return nil, err
+	}
 	if err := editMetadata(ctx, p, name, configMap.ObjectMeta); err != nil {
 		return nil, fmt.Errorf("cannot adopt ConfigMap %q: %w", name, err)
 	}

@@ -24,8 +24,7 @@ type Adapter struct {
 	object     client.Object
 	reconciler reconcile.Reconciler
 	options    []tracker.Option
-	// children start the child controllers, with a context that holds their host.
-	children []func(context.Context) error
+	children   childStarters
 
 	started atomic.Bool
 	// host is set by Start, which a controller calls before any Reconcile.

@@ -15,28 +15,45 @@ import (
 )
 
 // Claim gives a child that is about to be created the label, the finalizer and
-// parent as its controller, in place of any other. It makes no request.
+// parent as its controller, in place of any other. A child with no namespace gets its
+// parent's. Claim writes nothing.
 //
 // Call it once for each child, after setting its name or generateName. It tells the
 // controller that a create may follow, so that no later pass lists the parent's
 // children without that one.
-func (c *Controller[T]) Claim(parent, child metav1.Object) {
-	config := c.core.config
+//
+// It returns duck.ErrRefused, and leaves the child as it is, if the controller could not look
+// after it: the child is of another kind, is outside its parent's namespace or the watched
+// ones, or ctx is from duck.WithCluster or duck.WithImpersonation. Do not create it then.
+func (c *Controller[T]) Claim(ctx context.Context, parent, child metav1.Object) error {
+	if c.core == nil {
+		return errNotStarted
+	}
+	namespace, err := c.core.admit(ctx, parent, child)
+	if err != nil {
+		return fmt.Errorf("cannot claim %s %q: %w", c.core.config.Child.Kind, cmp.Or(child.GetName(), child.GetGenerateName()), err)
+	}
+	child.SetNamespace(namespace)
+	c.core.config.mark(parent, child)
+	c.core.noteClaim(parent, child)
+	return nil
+}
+
+func (c Config) mark(parent, child metav1.Object) {
 	// The map and the slices may be a template's, so none is changed in place.
 	labels := map[string]string{}
 	maps.Copy(labels, child.GetLabels())
-	labels[config.Name] = labelActive
+	labels[c.Name] = labelActive
 	child.SetLabels(labels)
 
-	if !config.holds(child) {
-		child.SetFinalizers(append(slices.Clone(child.GetFinalizers()), config.Name))
+	if !c.holds(child) {
+		child.SetFinalizers(append(slices.Clone(child.GetFinalizers()), c.Name))
 	}
-	owner := metav1.NewControllerRef(parent, config.Parent)
+	owner := metav1.NewControllerRef(parent, c.Parent)
 	owners := slices.DeleteFunc(slices.Clone(child.GetOwnerReferences()), func(o metav1.OwnerReference) bool {
 		return o.Controller != nil && *o.Controller || o.UID == owner.UID && o.Kind == owner.Kind && o.Name == owner.Name
 	})
 	child.SetOwnerReferences(append(owners, *owner))
-	c.core.noteClaim(parent, child)
 }
 
 // claims are the children that one parent may have created, and that the watch has not
@@ -58,10 +75,9 @@ type claim struct {
 
 func (c *core) noteClaim(parent, child metav1.Object) {
 	added := claim{key: keyOf(child), generateName: child.GetGenerateName()}
-	added.key.Namespace = cmp.Or(added.key.Namespace, parent.GetNamespace())
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.watches) == 0 || c.index.has(added.key) || added.key.Namespace != "" && c.covers(added.key.Namespace) != nil {
+	if len(c.watches) == 0 || c.index.has(added.key) {
 		return
 	}
 	made := c.claims[keyOf(parent)]

@@ -17,7 +17,7 @@ func TestAClaimWithNoCreateNeverMakesAListFail(t *testing.T) {
 			for range 3 {
 				// A pending pass would reset the backoff of this retry.
 				err := r.pass(func(context.Context) error {
-					r.pods.Claim(r.parent, &corev1.Pod{ObjectMeta: metadata})
+					must(r.pods.Claim(r.ctx, r.parent, &corev1.Pod{ObjectMeta: metadata}))
 					if _, err := r.pods.List(r.parent); err != nil {
 						return err
 					}

@@ -131,7 +131,7 @@ func newCore[T any](ctx context.Context, impl *controller.Impl, parents cache.Sh
 		opt(&o)
 	}
 	s, err := shapesOf[T]()
-	if err := errors.Join(err, validate(config, o)); err != nil {
+	if err := errors.Join(err, validate(config, o), refuseTarget(ctx)); err != nil {
 		return nil, err
 	}
 	factory, err := duck.GetInformerFactory(ctx)

@@ -229,7 +229,7 @@ func TestAChildThatTheWatchNeverSawIsReleasedByALaterSweep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "pod"}}
-		r.pods.Claim(r.parent, pod)
+		must(r.pods.Claim(r.ctx, r.parent, pod))
 		pod.Labels[name] = "other"
 		_, err := r.api().Create(r.ctx, toUnstructured(pod), metav1.CreateOptions{})
 		must(err)

@@ -15,6 +15,7 @@
 //   - A child whose parent is gone, or was created again with another UID, is
 //     released, and its recorded deletion is honoured. Only a live read proves a
 //     parent gone.
+//   - Only an object whose controller is of the parent kind is ever deleted.
 //   - A child that loses the label is released, even if that happened while no
 //     controller ran. So is a terminating child of a parent that is being
 //     deleted in the foreground; see [WithParentFinalizer].

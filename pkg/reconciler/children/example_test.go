@@ -80,7 +80,7 @@ func Example() {
 	client := kube.CoreV1().Pods("shop")
 	for name, phase := range map[string]corev1.PodPhase{"done": corev1.PodSucceeded, "evicted": corev1.PodRunning} {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}, Status: corev1.PodStatus{Phase: phase}}
-		pods.Claim(r.job, pod)
+		must(pods.Claim(ctx, r.job, pod))
 		_, err = client.Create(ctx, pod, metav1.CreateOptions{})
 		must(err)
 	}

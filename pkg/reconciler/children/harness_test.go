@@ -105,7 +105,7 @@ func (r *rig) api() dynamic.ResourceInterface {
 
 func (r *rig) create(name string, parent metav1.Object) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID("uid-" + name)}}
-	r.pods.Claim(parent, pod)
+	must(r.pods.Claim(r.ctx, parent, pod))
 	_, err := r.api().Create(r.ctx, toUnstructured(pod), metav1.CreateOptions{})
 	must(err)
 	r.client.ClearActions()

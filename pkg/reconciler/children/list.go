@@ -24,6 +24,9 @@ import (
 // the answer changes. Children that do not fit T are named by a duck.ErrMisfit, which
 // comes with those that do.
 func (c *Controller[T]) List(parent metav1.Object) ([]*T, error) {
+	if c.core == nil {
+		return nil, errNotStarted
+	}
 	objects, err := c.core.list(parent)
 	children := make([]*T, 0, len(objects))
 	for _, object := range objects {

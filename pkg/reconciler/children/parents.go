@@ -67,6 +67,9 @@ func (c *core) cachedParent(child metav1.Object) parentState {
 	if owner == nil {
 		return parentGone
 	}
+	if child.GetNamespace() == "" && !c.clusterParent.Load() {
+		return parentOutOfReach
+	}
 	return c.stateOf(c.parent.Cached(c.parentKey(child.GetNamespace(), owner.Name)), owner.UID)
 }
 

@@ -22,6 +22,8 @@ const (
 	// parentWaiting is being deleted in the foreground: it waits for the child.
 	parentWaiting
 	parentGone
+	// parentOutOfReach is of a kind that has namespaces, and so owns no cluster-scoped object.
+	parentOutOfReach
 )
 
 // An edit is a change to the three things of a child that are ours. The zero
@@ -60,10 +62,12 @@ func (c Config) holds(child metav1.Object) bool {
 	return slices.Contains(child.GetFinalizers(), c.Name)
 }
 
-// recorded returns the child's recorded deletion, or nil.
+// recorded returns the child's recorded deletion, or nil. Whoever may patch an object can
+// write a record, so one counts only beside an owner reference to the parent kind. That lends
+// no right: whoever can set such a reference can have the garbage collector delete the object.
 func (c Config) recorded(child metav1.Object) (*record, error) {
 	text, ok := child.GetAnnotations()[c.Name]
-	if !ok {
+	if !ok || c.parentOf(child) == nil {
 		return nil, nil
 	}
 	return parseRecord(text, child.GetUID())
@@ -84,7 +88,7 @@ func (c Config) decide(child metav1.Object, req request, parent parentState, now
 	case label != labelActive:
 		p.release = held
 		return p
-	case c.parentOf(child) == nil && metav1.GetControllerOfNoCopy(child) != nil:
+	case parent == parentOutOfReach, c.parentOf(child) == nil && metav1.GetControllerOfNoCopy(child) != nil:
 		// Another controller's child is left alone until we stand in its way.
 		p.release = held && terminating
 		return p

@@ -21,8 +21,7 @@ type change = func(*metav1.ObjectMeta)
 
 func testChild(changes ...change) *metav1.ObjectMeta {
 	child := &metav1.ObjectMeta{Namespace: "shop", Name: "pod", UID: "c1"}
-	claimer := Controller[corev1.Pod]{core: &core{config: testConfig}}
-	claimer.Claim(&metav1.ObjectMeta{Name: "web", UID: "p1"}, child)
+	testConfig.mark(&metav1.ObjectMeta{Name: "web", UID: "p1"}, child)
 	for _, change := range changes {
 		change(child)
 	}
@@ -86,6 +85,9 @@ func TestEachStateGetsItsPlan(t *testing.T) {
 		"orphan":                       {parent: parentGone, want: release},
 		"orphan keeps its deadline":    {child: []change{recorded}, parent: parentGone, want: plan{edit: release.edit, deadline: deadline}},
 		"owner reference removed":      {child: []change{ownerless}, parent: parentGone, want: release},
+		"a record with no owner":       {child: []change{ownerless, recorded}, parent: parentGone, late: time.Hour, want: release},
+		"a parent that cannot own it":  {child: []change{recorded}, parent: parentOutOfReach, late: time.Hour},
+		"the same, terminating":        {child: []change{terminating}, parent: parentOutOfReach, want: release},
 		"foreground, child not yet":    {parent: parentWaiting},
 		"foreground":                   {child: []change{terminating}, parent: parentWaiting, want: release},
 		"lost label is never deleted":  {child: []change{unlabelled, recorded}, request: deleteAfter(0), late: time.Hour, want: release},
@@ -109,9 +111,8 @@ func TestClaimIsIdempotentAndLeavesItsTemplateAlone(t *testing.T) {
 		OwnerReferences: []metav1.OwnerReference{{Name: "old", UID: "p0", Controller: new(true)}, {Name: "bystander", UID: "b"}},
 	}
 	original, child := template.DeepCopy(), template
-	claimer := Controller[corev1.Pod]{core: &core{config: testConfig}}
 	for range 2 {
-		claimer.Claim(&metav1.ObjectMeta{Name: "web", UID: "p1"}, &child)
+		testConfig.mark(&metav1.ObjectMeta{Name: "web", UID: "p1"}, &child)
 	}
 	want := metav1.ObjectMeta{
 		Labels:     map[string]string{"app": "web", "example.dev/pod": "active"},

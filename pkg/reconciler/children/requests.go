@@ -21,7 +21,8 @@ var ErrGone = errors.New("the child is gone")
 // Release asks for the child's finalizer to be removed.
 //
 // Like the other requests, it does no I/O and fails only outside a pass of the
-// child's parent. The requests of a pass add up. They take effect after it, if
+// child's parent, or with a context from duck.WithCluster or duck.WithImpersonation.
+// The requests of a pass add up. They take effect after it, if
 // it returns nil, a requeue key, or only waits and errors of tracked reads; any other error
 // may be that of the status write, and discards them.
 func (c *Controller[T]) Release(ctx context.Context, child metav1.Object) error {
@@ -46,9 +47,6 @@ func (c *Controller[T]) Delete(ctx context.Context, child metav1.Object) error {
 // and another delay is measured from the same start. If something else deletes
 // the child sooner, it is released at once.
 func (c *Controller[T]) DeleteAfter(ctx context.Context, child metav1.Object, delay time.Duration) error {
-	if delay < 0 {
-		return fmt.Errorf("cannot delete %s after %v: the delay is negative", c.core.describe(keyOf(child)), delay)
-	}
 	return c.core.ask(ctx, child, request{delete: true, delay: delay})
 }
 
@@ -141,6 +139,9 @@ func (c *core) inPass(ctx context.Context, child metav1.Object, change func(*pas
 	if !ok {
 		return request{}, errNoPass
 	}
+	if err := refuseTarget(ctx); err != nil {
+		return request{}, err
+	}
 	owner := c.config.parentOf(child)
 	if owner == nil || owner.Name != p.parent.Name || p.parent.Namespace != "" && p.parent.Namespace != child.GetNamespace() {
 		return request{}, fmt.Errorf("it is not controlled by the %s being reconciled, %s", c.config.Parent.Kind, p.parent)
@@ -159,7 +160,13 @@ func (c *core) inPass(ctx context.Context, child metav1.Object, change func(*pas
 }
 
 func (c *core) ask(ctx context.Context, child metav1.Object, req request) error {
+	if c == nil {
+		return errNotStarted
+	}
 	key := keyOf(child)
+	if req.delay < 0 {
+		return fmt.Errorf("cannot delete %s after %v: the delay is negative", c.describe(key), req.delay)
+	}
 	_, err := c.inPass(ctx, child, func(p *pass, empty request) {
 		req.parent, req.parentUID, req.childUID = empty.parent, empty.parentUID, empty.childUID
 		p.requests[key] = req.after(p.requests[key])
@@ -171,6 +178,9 @@ func (c *core) ask(ctx context.Context, child metav1.Object, req request) error 
 }
 
 func (c *core) keep(ctx context.Context, child metav1.Object) error {
+	if c == nil {
+		return errNotStarted
+	}
 	key := keyOf(child)
 	req, err := c.inPass(ctx, child, func(p *pass, _ request) { delete(p.requests, key) })
 	if err == nil {

@@ -35,6 +35,9 @@ const (
 // none is ready. Work that fails is queued again after a backoff. Step is for
 // tests, and for one caller at a time while no worker runs: see [WithWorkers].
 func (c *Controller[T]) Step(ctx context.Context) (worked bool, err error) {
+	if c.core == nil {
+		return false, errNotStarted
+	}
 	if c.core.queue.Len() == 0 {
 		return false, nil
 	}
@@ -236,7 +239,7 @@ func (c *core) converge(ctx context.Context, key types.NamespacedName, s sightin
 	// A parent that cannot be read counts as present, and holds up nothing else.
 	parent, parentErr := c.confirmedParent(ctx, child)
 	p := c.config.decide(child, s.request, parent, time.Now())
-	if p.release && parent != parentPresent && !s.requested && c.cleanUpOrphan != nil {
+	if p.release && (parent == parentGone || parent == parentWaiting) && !s.requested && c.cleanUpOrphan != nil {
 		if err := c.cleanUpOrphan(ctx, child); err != nil {
 			return fmt.Errorf("cleaning up after the parent of %s: %w", c.describe(key), err)
 		}

@@ -346,7 +346,9 @@ func TestChildrenWorkUnderControllerRuntime(t *testing.T) {
 					err = results.Delete(ctx, existing[0])
 				case parent.GetLabels()["done"] == "" && len(existing) == 0:
 					child := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, GenerateName: req.Name + "-"}}
-					results.Claim(parent, child)
+					if err := results.Claim(ctx, parent, child); err != nil {
+						return ctrl.Result{}, err
+					}
 					return ctrl.Result{RequeueAfter: time.Millisecond}, o.GetClient().Create(ctx, child)
 				}
 				return ctrl.Result{}, err

@@ -44,7 +44,9 @@ func TestEachParentCreatesOneChildAlthoughTheWatchLags(t *testing.T) {
 			return nil
 		}
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: parent.Name + "-"}, Spec: podSpec}
-		p.pods.Claim(parent, pod)
+		if err := p.pods.Claim(ctx, parent, pod); err != nil {
+			return err
+		}
 		_, err = env.Kube.CoreV1().Pods(w.namespace).Create(ctx, pod, metav1.CreateOptions{})
 		parent.Status.Replicas = 1 // whose event brings the next pass
 		return err

@@ -232,7 +232,7 @@ func TestAClusterScopedParentHasChildrenAnywhereUntilTheyAreCollected(t *testing
 	namespaces := []string{w.namespace, env.Namespace(t)}
 	for _, namespace := range namespaces {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "pod"}, Spec: podSpec}
-		c.Claim(fleet, pod)
+		check(t, c.Claim(t.Context(), fleet, pod))
 		must(env.Kube.CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{}))(t)
 		w.until("a wake by the parent's own key", woken)
 	}

@@ -82,7 +82,7 @@ func TestAResultIsStoredBeforeItsChildIsCleanedUp(t *testing.T) {
 		},
 	})
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "job"}, Spec: podSpec}
-	p.pods.Claim(w.createParent("web"), pod)
+	check(t, p.pods.Claim(t.Context(), w.createParent("web"), pod))
 	must(env.Kube.CoreV1().Pods(w.namespace).Create(t.Context(), pod, metav1.CreateOptions{}))(t)
 
 	w.patchPod("job", `{"status":{"phase":"Succeeded","message":"42"}}`, "status")

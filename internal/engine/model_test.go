@@ -134,7 +134,7 @@ func newModel(t *testing.T, seed uint64) *model {
 			t.Fatal(err)
 		}
 	}
-	m.outsiders = tracker.New(duck.WithInformerFactory(t.Context(), m.factory), func(types.NamespacedName) {})
+	m.outsiders = tracker.New(duck.WithInformerFactory(t.Context(), m.factory), func(types.NamespacedName) {}, tracker.WithNamespaces(tracker.AllNamespaces))
 	for range 4 {
 		m.hot = append(m.hot, m.coldKey())
 	}

@@ -73,7 +73,7 @@ func newRig(t *testing.T, s *server, options []duck.Option, wrap func(source.Sou
 	factory := must(duck.NewInformerFactory(logging.WithLogger(t.Context(), zap.New(core).Sugar()), s.config("cluster"), options...))
 	r := &rig{t: t, server: s, factory: factory, logs: logs, metrics: metrics, kind: widgets, wakes: map[types.NamespacedName]int{}}
 	r.ctx = source.With(t.Context(), source.NewHandle(wrap((*source.Handle)(factory).Source())))
-	r.tracker = tracker.New(r.ctx, r.wake)
+	r.tracker = tracker.New(r.ctx, r.wake, tracker.WithNamespaces(tracker.AllNamespaces))
 	return r
 }
 

@@ -23,6 +23,8 @@ import (
 // status.address. A URI beside the reference is resolved against that address.
 // The destination's CA certificates and audience win over the referent's.
 //
+// The referent is read as by tracker.Get, so one in another namespace must be allowed as for that.
+//
 // Besides the errors of tracker.Get, it returns tracker.ErrFieldMissing while
 // the referent has no usable address, and tracker.ErrInvalidReference for a
 // malformed destination. Those two, and NotFound, have the messages that

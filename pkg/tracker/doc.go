@@ -50,6 +50,15 @@
 // only a group. An empty namespace means the observer's; on a cluster-scoped
 // kind the namespace is ignored.
 //
+// # Namespaces
+//
+// Whoever writes a reference should not gain the controller's rights by it. So the reads
+// that return data, live ones too, stay in a namespaced observer's own namespace and in
+// cluster-scoped kinds. Any other is duck.ErrRefused, and no request is made for it, unless
+// [WithNamespaces] or [WithReferenceGrants] allows it, or its context is from
+// duck.WithImpersonation or duck.WithCluster. [Track] returns no data, and a cluster-scoped
+// observer belongs to no tenant, so neither is confined.
+//
 // # Errors
 //
 // Return the error of a tracked read from the reconciler, wrapped or not. It is

@@ -80,6 +80,22 @@ func ExampleReason() {
 	// Output: Forbidden
 }
 
+func ExampleWithNamespaces() {
+	ctx, _ := fake.With(context.Background())
+	t := tracker.New(ctx, ignore, tracker.WithNamespaces("shop-system"))
+	_ = t.Observe(ctx, web, func(ctx context.Context) error {
+		for _, namespace := range []string{"shop", "shop-system", "bank"} {
+			_, err := tracker.Get[settings](ctx, tracker.Reference{APIVersion: "v1", Kind: "ConfigMap", Namespace: namespace, Name: "settings"})
+			fmt.Println(namespace, tracker.Reason(err))
+		}
+		return nil
+	})
+	// Output:
+	// shop NotFound
+	// shop-system NotFound
+	// bank Refused
+}
+
 func ExampleWithPolicy() {
 	ctx, _ := fake.With(context.Background())
 	t := tracker.New(ctx, ignore, tracker.WithPolicy(func(r tracker.Request) error {

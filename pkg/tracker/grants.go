@@ -3,7 +3,6 @@ package tracker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -14,9 +13,10 @@ import (
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
-// WithReferenceGrants makes a reference into another namespace duck.ErrRefused unless a
-// Gateway API ReferenceGrant in that namespace allows it. observers is the kind that the
-// tracker's observers are of, as a grant's "from" names it.
+// WithReferenceGrants allows a reference into another namespace if a Gateway API
+// ReferenceGrant in that namespace does, or [WithNamespaces]. Any other is duck.ErrRefused,
+// for any identity and cluster, and for [Track], TrackReference and the manager's client too.
+// observers is the kind that the tracker's observers are of, as a grant's "from" names it.
 //
 // A selector needs a grant that names no object, and no grant allows [AllNamespaces]. A
 // cluster-scoped observer needs none. The grants are a tracked read of their own, made in the
@@ -57,7 +57,7 @@ func (g *referenceGrant) allows(from grantFrom, q source.Query) bool {
 
 // checkGrants fails unless the observer may follow a query. list reads the grants.
 func (o *options) checkGrants(ctx context.Context, observer types.NamespacedName, q source.Query, list func(source.Query) ([]*shape.Object, error)) error {
-	if o.grantee == nil || observer.Namespace == "" || q.Namespace == "" || q.Namespace == observer.Namespace {
+	if o.grantee == nil || o.reaches(observer, q.Namespace) {
 		return nil
 	}
 	if q.Namespace == AllNamespaces {
@@ -86,12 +86,8 @@ func (o *options) checkGrants(ctx context.Context, observer types.NamespacedName
 			return nil
 		}
 	}
-	target := "every " + q.Kind.GroupKind().String()
-	if q.Name != "" {
-		target = fmt.Sprintf("%s %q", q.Kind.GroupKind(), q.Name)
-	}
 	return failure.New(failure.Refused, "reference refused: no ReferenceGrant in namespace %s allows a %s in namespace %s to refer to %s",
-		q.Namespace, o.grantee, observer.Namespace, target)
+		q.Namespace, o.grantee, observer.Namespace, subjectOf(q))
 }
 
 func listOf(subscription source.Subscription, err error) ([]*shape.Object, error) {

@@ -18,8 +18,7 @@ func (p *pass) HasPolicy() bool {
 
 func (p *pass) Judge(ctx context.Context, q source.Query, prepare source.Prepare) error {
 	t := p.observer.tracker
-	q, err := t.allow(p.Observer(), q)
-	if err != nil {
+	if err := t.allow(p.Observer(), source.TargetOf(ctx), q); err != nil {
 		return err
 	}
 	return t.checkGrants(ctx, p.Observer(), q, func(grants source.Query) ([]*shape.Object, error) {

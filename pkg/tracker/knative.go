@@ -32,7 +32,7 @@ func (t *Tracker) TrackReference(ref Reference, obj any) error {
 		return err
 	}
 	key := types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}
-	q, err := t.admit(key, reference{Reference: ref}, oneOrMany)
+	q, err := t.admit(key, source.Target{}, reference{Reference: ref}, oneOrMany)
 	if err != nil {
 		return inKnativesWords(err, ref, obj)
 	}

@@ -15,7 +15,7 @@ import (
 // Its errors are those of Get, less duck.ErrPending. No wake follows them, so a
 // reconcile that returns one is retried. It also works outside a pass, with any
 // context that holds an informer factory; there is then no observer to lend its
-// namespace, and no policy.
+// namespace or to confine the read, and no policy.
 func GetLive[T any, R Ref](ctx context.Context, ref R) (*T, error) {
 	values, err := fetch[T](ctx, referenceOf(ref), one)
 	if err != nil {
@@ -43,11 +43,12 @@ func fetch[T any](ctx context.Context, ref reference, want arity) ([]*T, error) 
 	if p := passOf(ctx); p != nil {
 		rules, observer = &p.observer.tracker.options, p.observer.Observer()
 	}
-	q, err := rules.admit(observer, ref, want)
+	target := source.TargetOf(ctx)
+	q, err := rules.admit(observer, target, ref, want)
 	if err != nil {
 		return nil, err
 	}
-	q.Shape = s
+	q.Shape, q.ClusterScopedOnly = s, rules.confines(observer, target, q.Namespace)
 	err = rules.checkGrants(ctx, observer, q, func(grants source.Query) ([]*shape.Object, error) { return listLive(ctx, grants) })
 	if err != nil {
 		return nil, err
@@ -58,10 +59,10 @@ func fetch[T any](ctx context.Context, ref reference, want arity) ([]*T, error) 
 	}
 	objects, err := connection.Fetch(ctx, q)
 	if err == nil && want == one {
-		err = rules.checkUID(ref, objects[0])
+		err = ref.checkUID(objects[0])
 	}
 	if err != nil {
-		return nil, err
+		return nil, withNames(err, observer, q)
 	}
 	return valuesOf[T](objects)
 }

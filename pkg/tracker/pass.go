@@ -110,10 +110,13 @@ func (p *pass) depend(q source.Query, willWait bool) (source.Subscription, error
 	if d != nil && d.reading {
 		return d.subscription, nil
 	}
-	if p.reads >= t.referenceLimit {
+	counted := 1
+	if q.OfHost { // the host's own cache has no such limit
+		counted = 0
+	} else if p.reads >= t.referenceLimit {
 		return nil, t.overLimit(o.Observer())
 	}
-	p.reads++
+	p.reads += counted
 	if d == nil {
 		subscription := o.subscribe(q)
 		if p.over {
@@ -121,7 +124,7 @@ func (p *pass) depend(q source.Query, willWait bool) (source.Subscription, error
 			return nil, source.ErrNoPass
 		}
 		if d = o.add(q, subscription); d.reading {
-			p.reads--
+			p.reads -= counted
 			return d.subscription, nil
 		}
 	}

@@ -84,13 +84,15 @@ func subscribe(ctx context.Context, ref reference, want arity, s shape.Shape) (s
 	if p == nil {
 		return nil, source.ErrNoPass
 	}
-	t := p.observer.tracker
-	q, err := t.admit(p.Observer(), ref, want)
+	t, target := p.observer.tracker, source.TargetOf(ctx)
+	q, err := t.admit(p.Observer(), target, ref, want)
 	if err != nil {
 		return nil, err
 	}
 	if q.Shape = s; s == shape.Metadata {
 		q.Kind.Version = ""
+	} else { // it returns data, as Track does not
+		q.ClusterScopedOnly = t.confines(p.Observer(), target, q.Namespace)
 	}
 	err = t.checkGrants(ctx, p.Observer(), q, func(grants source.Query) ([]*shape.Object, error) {
 		subscription, err := p.depend(grants, t.wait > 0)
@@ -114,16 +116,20 @@ func look[T any](ctx context.Context, ref reference, want arity, s shape.Shape, 
 	if err != nil {
 		return result, err
 	}
-	if t := passOf(ctx).observer.tracker; t.wait > 0 {
-		t.awaitAnswer(ctx, subscription)
+	o := passOf(ctx).observer
+	if o.tracker.wait > 0 {
+		o.tracker.awaitAnswer(ctx, subscription)
 	}
-	return read(subscription)
+	if result, err = read(subscription); err != nil {
+		err = withNames(err, o.Observer(), subscription.Query())
+	}
+	return result, err
 }
 
 func read(ctx context.Context, ref reference, s shape.Shape) (any, error) {
 	object, err := look(ctx, ref, one, s, func(s source.Subscription) (*shape.Object, error) { return s.Get("", "") })
 	if err == nil {
-		err = passOf(ctx).observer.tracker.checkUID(ref, object)
+		err = ref.checkUID(object)
 	}
 	if err != nil {
 		return nil, failure.Tracked(err)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
 // A Reference names one object, or selects several by label.
@@ -27,6 +28,7 @@ const AllNamespaces = source.AllNamespaces
 // Ref is the types of reference that reads accept. A nil pointer is invalid. One that
 // names no version gets the preferred one of its group, which is the core group if it is
 // empty or "core". Only a Reference and an OwnerReference must have an apiVersion.
+// If a reference has a UID, an object of that name with another UID is not found.
 type Ref interface {
 	corev1.ObjectReference | *corev1.ObjectReference |
 		corev1.TypedLocalObjectReference | *corev1.TypedLocalObjectReference |
@@ -44,7 +46,6 @@ type reference struct {
 	group   string
 	byGroup bool
 	uid     types.UID
-	isOwner bool
 	isNil   bool
 }
 
@@ -59,7 +60,7 @@ func referenceOf[R Ref](ref R) reference {
 	case corev1.TypedObjectReference:
 		return reference{Reference: Reference{Kind: r.Kind, Namespace: ptr.Deref(r.Namespace, ""), Name: r.Name}, group: ptr.Deref(r.APIGroup, ""), byGroup: true}
 	case metav1.OwnerReference:
-		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Name: r.Name}, uid: r.UID, isOwner: true}
+		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Name: r.Name}, uid: r.UID}
 	case duckv1.KReference:
 		return reference{Reference: Reference{APIVersion: r.APIVersion, Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}, group: r.Group, byGroup: true}
 	case *Reference:
@@ -83,6 +84,15 @@ func dereference[R Ref](ref *R) reference {
 		return reference{isNil: true}
 	}
 	return referenceOf(*ref)
+}
+
+// checkUID fails if the object that has the reference's name is not the one that it means.
+func (r reference) checkUID(found *shape.Object) error {
+	if r.uid == "" || string(r.uid) == found.UID {
+		return nil
+	}
+	kind, _ := r.kind() // it has been validated
+	return failure.Superseded(kind.GroupKind(), r.Name, string(r.uid))
 }
 
 // An arity says how many objects a call is about.

@@ -79,6 +79,11 @@ func New(ctx context.Context, wake func(types.NamespacedName), opts ...Option) *
 	for _, opt := range opts {
 		opt(&t.options)
 	}
+	for _, namespace := range t.namespaces {
+		if namespace != AllNamespaces && !source.IsDNSLabel(namespace) {
+			t.logger.Errorw("tracker.WithNamespaces was given a name that no namespace can have, so it allows nothing", "namespace", namespace)
+		}
+	}
 	var handle *source.Handle
 	if handle, t.sourceErr = source.From(ctx); t.sourceErr == nil {
 		t.source, t.values = handle.Source(), source.With(t.values, handle)

@@ -36,7 +36,7 @@ func (t *trial) newLoopWith(options []duck.Option, trackerOptions ...tracker.Opt
 	l.tracker = tracker.New(duck.WithInformerFactory(t.ctx, l.factory), func(key types.NamespacedName) {
 		l.wakes.Add(1)
 		l.queue.Add(key)
-	}, trackerOptions...)
+	}, append(trackerOptions, tracker.WithNamespaces(tracker.AllNamespaces))...)
 	return l
 }
 

@@ -1,6 +1,8 @@
 package source
 
 import (
+	"errors"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/duckwatch/duckwatch/internal/engine/plan"
@@ -28,6 +30,8 @@ type Query struct {
 	Selector string
 	// NamespacedOnly makes a cluster-scoped kind failure.Refused.
 	NamespacedOnly bool
+	// ClusterScopedOnly makes a namespaced kind failure.Refused, with ErrOtherNamespace.
+	ClusterScopedOnly bool
 
 	// From is what serves the query. A tracker's queries always have it.
 	From Origin
@@ -35,7 +39,8 @@ type Query struct {
 	// because its reader waits for the answer by other means.
 	Waits bool
 	// OfHost says that the read was made through a host framework's own interface, such as
-	// the manager's client, and not through package tracker.
+	// the manager's client, and not through package tracker. The limits on references and on
+	// the process's bytes neither count nor refuse it.
 	OfHost bool
 	// Stock is set for a read of the manager's client. It is the widest scope around the query
 	// whose every object controller-runtime's own cache would download, or zero if there is none.
@@ -52,12 +57,18 @@ func (q Query) Verb() string {
 	return "get"
 }
 
+// ErrOtherNamespace is why a query that is ClusterScopedOnly is refused.
+var ErrOtherNamespace = errors.New("reads stay in the observer's namespace; allow more with tracker.WithNamespaces or a ReferenceGrant " +
+	"(tracker.WithReferenceGrants), or read as the tenant with duck.WithImpersonation or duck.WithCluster")
+
 // Admit makes the checks that had to wait for the scope of the query's kind.
 func (q Query) Admit(r kinds.Resource) error {
 	switch {
 	case r.Namespaced && q.Namespace == "":
 		return failure.New(failure.InvalidReference,
 			"invalid reference: namespace: %s is namespaced, and neither the reference nor the observer has a namespace", r.Kind)
+	case r.Namespaced && q.ClusterScopedOnly:
+		return failure.New(failure.Refused, "reference refused: %v", ErrOtherNamespace).Also(ErrOtherNamespace)
 	case !r.Namespaced && q.NamespacedOnly:
 		return failure.New(failure.Refused,
 			"reference refused: %s is cluster-scoped, and references may not leave their namespace", r.Kind)

@@ -81,7 +81,7 @@ func TestReadsGetTheClientsObjectsAndErrors(t *testing.T) {
 		builds, _ := tracker.List[struct{}](ctx, tracker.Reference{APIVersion: "example.com/v1", Kind: "Build", Namespace: tracker.AllNamespaces, Selector: &metav1.LabelSelector{}})
 		got += fmt.Sprint(tracker.Reason(err), ",", len(builds))
 		return reconcile.Result{}, errors.Join(errs...)
-	}))
+	}), tracker.WithNamespaces(tracker.AllNamespaces))
 	reads := func(want string) {
 		t.Helper()
 		if _, err := r.Reconcile(t.Context(), web); err != nil || got != want {

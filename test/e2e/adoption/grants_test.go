@@ -41,7 +41,7 @@ func TestAReferenceIntoAnotherNamespaceNeedsAGrant(t *testing.T) {
 			return ref
 		}
 		w.observer(imageAt(builds.ref("app"), tracker.Get[build]), sitesNeedGrants).reads("home")
-		w.observer(imageAt(away("app"), tracker.Get[build])).reads("1")
+		w.observer(imageAt(away("app"), tracker.Get[build]), sitesNeedGrants, tracker.WithNamespaces(w.away)).reads("1")
 
 		for _, version := range []string{"v1beta1", "v1"} {
 			grants := objects{w.t, w.client, testenv.CRD{Group: "gateway.networking.k8s.io", Kind: "ReferenceGrant", Versions: []string{version}}, w.away}

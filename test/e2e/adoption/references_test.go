@@ -23,7 +23,7 @@ func TestTypedReferencesNameAGroupAndNoVersion(t *testing.T) {
 		local := corev1.TypedLocalObjectReference{APIGroup: &builds.crd.Group, Kind: "Build", Name: "app"}
 		w.observer(getImage(local)).reads("home")
 		w.observer(getImage(&corev1.TypedObjectReference{APIGroup: local.APIGroup, Kind: "Build", Name: "app"})).reads("home")
-		w.observer(getImage(corev1.TypedObjectReference{APIGroup: local.APIGroup, Kind: "Build", Name: "app", Namespace: &w.away})).reads("away")
+		w.observer(getImage(corev1.TypedObjectReference{APIGroup: local.APIGroup, Kind: "Build", Name: "app", Namespace: &w.away}), tracker.WithNamespaces(w.away)).reads("away")
 		w.observer(getImage((*corev1.TypedLocalObjectReference)(nil))).reads("InvalidReference")
 		for _, core := range []*string{nil, new("")} {
 			w.observer(getImage(&corev1.TypedLocalObjectReference{APIGroup: core, Kind: "Build", Name: "app"})).reads("UnknownKind").says("the core group")
@@ -31,7 +31,7 @@ func TestTypedReferencesNameAGroupAndNoVersion(t *testing.T) {
 	})
 }
 
-func TestAUIDCountsForAnOwnerAndWhenAskedFor(t *testing.T) {
+func TestAReferenceWithAUIDMeansThatObjectAlone(t *testing.T) {
 	conform(t, func(t *testing.T, w *world) {
 		builds := w.builds()
 		create := func(uid string) types.UID { // a server chooses its own
@@ -46,16 +46,17 @@ func TestAUIDCountsForAnOwnerAndWhenAskedFor(t *testing.T) {
 			_, err := typed.Reader[build]{}.GetLiveObjectReference(ctx, &ref)
 			return "live", err
 		}
-		byOwner, checked, unchecked := w.observer(getImage(owner)).reads("first"), w.observer(getImage(ref), tracker.WithUIDCheck()).reads("first"), w.observer(getImage(ref)).reads("first")
-		w.observer(live, tracker.WithUIDCheck()).reads("live")
+		anyUID := ref
+		anyUID.UID = ""
+		byOwner, checked, unchecked := w.observer(getImage(owner)).reads("first"), w.observer(getImage(ref)).reads("first"), w.observer(getImage(anyUID)).reads("first")
+		w.observer(live).reads("live")
 
 		builds.delete("app")
 		create("second")
 		unchecked.wakesTo("second")
 		byOwner.reads("NotFound").says("another UID")
 		checked.reads("NotFound").says("another UID")
-		w.observer(live, tracker.WithUIDCheck()).reads("liveNotFound")
-		w.observer(getImage(builds.ref("app")), tracker.WithUIDCheck()).reads("second")
+		w.observer(live).reads("liveNotFound")
 	})
 }
 

@@ -95,7 +95,7 @@ func startRig(t *testing.T, logger *zap.Logger, config *rest.Config, options []d
 	r.factory, err = duck.NewInformerFactory(ctx, config, options...)
 	check(t, err)
 	r.ctx = duck.WithInformerFactory(ctx, r.factory)
-	r.tracker = tracker.New(r.ctx, r.wake, trackerOptions...)
+	r.tracker = tracker.New(r.ctx, r.wake, append(trackerOptions, tracker.WithNamespaces(tracker.AllNamespaces))...)
 	for range 4 {
 		workers.Go(r.work)
 	}

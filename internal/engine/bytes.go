@@ -14,6 +14,9 @@ import (
 
 // A byteLimiter keeps the cached bytes within their limits. An object's size is known only once
 // it has arrived, so the heaviest references are refused after the fact.
+//
+// The limit for the process is on tracked reads alone, since it has a default and a host's own
+// cache would refuse nothing. That for each tenant is on all of its reads.
 type byteLimiter struct {
 	limit quota.Limit
 	bytes atomic.Int64
@@ -23,6 +26,9 @@ type byteLimiter struct {
 
 	// These belong to the factory's goroutine. weighed is what bytes was at the last weighing.
 	weighed int64
+	// ofHosts is what only hosts' reads held when the limit for the process last seemed to be
+	// passed. It spares a process that has much of that a weighing at every chore.
+	ofHosts int64
 	refused []sizedUse
 }
 
@@ -33,6 +39,14 @@ type sizedUse struct {
 	bytes int
 	// refusedAt is set once it has been refused.
 	refusedAt time.Time
+}
+
+// trackedBytes returns those that count against the limit for the process.
+func (r sizedUse) trackedBytes() int {
+	if r.OfHost {
+		return 0
+	}
+	return r.bytes
 }
 
 // retryRefusedAfter is how long it takes before a reference that would still not fit is read
@@ -50,8 +64,9 @@ func (s *byteLimiter) add(bytes int) {
 	}
 }
 
-// references returns those of every tenant, the heaviest first.
-func (f *Factory) references() (all []sizedUse) {
+// references returns those of every tenant, the heaviest first, and the bytes that tracked
+// reads hold together.
+func (f *Factory) references() (all []sizedUse, tracked int) {
 	type key struct {
 		kind *kind
 		cache.Use
@@ -59,7 +74,9 @@ func (f *Factory) references() (all []sizedUse) {
 	weights := map[key]int{}
 	for _, e := range f.allEngines() {
 		for _, s := range e.allSupplies() {
-			for use, bytes := range s.cache.Weights() {
+			uses, bytes := s.cache.Weights()
+			tracked += bytes
+			for use, bytes := range uses {
 				weights[key{s.kind, use}] += bytes
 			}
 		}
@@ -68,7 +85,7 @@ func (f *Factory) references() (all []sizedUse) {
 		all = append(all, sizedUse{kind: each.kind, Use: each.Use, bytes: bytes})
 	}
 	slices.SortFunc(all, func(a, b sizedUse) int { return b.bytes - a.bytes })
-	return all
+	return all, tracked
 }
 
 func byTenant(references []sizedUse) map[string]int {
@@ -79,26 +96,40 @@ func byTenant(references []sizedUse) map[string]int {
 	return held
 }
 
+// threshold returns the bytes up to which neither limit is taken to be passed.
+func (s *byteLimiter) threshold() int64 {
+	if s.limit.Process == 0 {
+		return int64(s.limit.Tenant)
+	}
+	process := int64(s.limit.Process) + s.ofHosts
+	return min(process, cmp.Or(int64(s.limit.Tenant), process))
+}
+
 // weigh goes through every reference, so it does that only while a limit may have been passed.
 func (f *Factory) weigh() {
 	s := &f.byteLimiter
 	lowest, total := int64(s.lowest()), s.bytes.Load()
+	s.ofHosts = min(s.ofHosts, total)
 	due := func(r sizedUse) bool { return time.Since(r.refusedAt) >= retryRefusedAfter }
-	if lowest > 0 && (total != s.weighed && (total > lowest || len(s.refused) > 0) || slices.ContainsFunc(s.refused, due)) {
-		if s.limit.Process > 0 && total > int64(s.limit.Process) {
+	if lowest > 0 && (total != s.weighed && (total > s.threshold() || len(s.refused) > 0) || slices.ContainsFunc(s.refused, due)) {
+		full := s.limit.Process > 0 && total-s.ofHosts > int64(s.limit.Process)
+		if full {
 			f.dropIdle()
+			total = s.bytes.Load()
 		}
-		references := f.references()
-		held := byTenant(references)
-		if s.weighed = total; f.refuseHeaviest(references, held) {
+		references, tracked := f.references()
+		if full {
+			s.ofHosts = max(total-int64(tracked), 0)
+		}
+		if s.weighed = total; f.refuseHeaviest(references, tracked) {
 			s.weighed = -1 // others may hold the same objects, so that nothing has been freed
 		} else {
-			f.admitAgain(held, due)
+			f.admitAgain(byTenant(references), tracked, due)
 		}
 		total = s.bytes.Load()
 	}
 	// A large read is stopped on its way, not at the next chore.
-	s.next.Store(max(lowest, total+lowest/16))
+	s.next.Store(max(s.threshold(), total+lowest/16))
 }
 
 func (f *Factory) dropIdle() {
@@ -111,33 +142,41 @@ func (f *Factory) dropIdle() {
 
 // refuseHeaviest brings each tenant within its limit, and then takes from whichever holds
 // most until the process is within its own. It reports whether it refused anything.
-func (f *Factory) refuseHeaviest(references []sizedUse, held map[string]int) bool {
+func (f *Factory) refuseHeaviest(references []sizedUse, tracked int) bool {
 	s := &f.byteLimiter
-	remaining := map[string][]sizedUse{}
-	for _, r := range references {
-		remaining[r.Tenant] = append(remaining[r.Tenant], r)
-	}
-	total, refusals := int(s.bytes.Load()), map[*kind]map[cache.Use]error{}
-	for {
-		var tenant string
-		most := 0
-		for each, bytes := range held {
-			if bytes > most {
-				tenant, most = each, bytes
-			}
-		}
-		ofTenant := s.limit.Tenant > 0 && most > s.limit.Tenant
-		if most == 0 || !ofTenant && (s.limit.Process == 0 || total <= s.limit.Process) {
-			break
-		}
-		r := remaining[tenant][0]
-		remaining[tenant], held[tenant], total = remaining[tenant][1:], most-r.bytes, total-r.bytes
-		r.refusedAt = time.Now()
+	refusals := map[*kind]map[cache.Use]error{}
+	refuse := func(r sizedUse, ofTenant bool) {
+		tracked, r.refusedAt = tracked-r.trackedBytes(), time.Now()
 		s.refused = append(s.refused, r)
 		if refusals[r.kind] == nil {
 			refusals[r.kind] = map[cache.Use]error{}
 		}
 		refusals[r.kind][r.Use] = s.limit.Refusal(fmt.Sprintf("what it reads of %s", r.kind.GroupKind), ofTenant)
+	}
+
+	held, heldTracked, remaining := byTenant(references), map[string]int{}, map[string][]sizedUse{}
+	for _, r := range references {
+		if s.limit.Tenant > 0 && held[r.Tenant] > s.limit.Tenant {
+			held[r.Tenant] -= r.bytes
+			refuse(r, true)
+		} else if r.trackedBytes() > 0 {
+			heldTracked[r.Tenant], remaining[r.Tenant] = heldTracked[r.Tenant]+r.bytes, append(remaining[r.Tenant], r)
+		}
+	}
+	for s.limit.Process > 0 && tracked > s.limit.Process {
+		var tenant string
+		most := 0
+		for each, bytes := range heldTracked {
+			if bytes > most {
+				tenant, most = each, bytes
+			}
+		}
+		if most == 0 {
+			break
+		}
+		r := remaining[tenant][0]
+		remaining[tenant], heldTracked[tenant] = remaining[tenant][1:], most-r.bytes
+		refuse(r, false)
 	}
 
 	for k, added := range refusals {
@@ -153,15 +192,15 @@ func (f *Factory) refuseHeaviest(references []sizedUse, held map[string]int) boo
 }
 
 // admitAgain lets in the refused references that would now fit, and those that are due.
-func (f *Factory) admitAgain(held map[string]int, due func(sizedUse) bool) {
+func (f *Factory) admitAgain(held map[string]int, tracked int, due func(sizedUse) bool) {
 	s := &f.byteLimiter
-	total, admitted := int(s.bytes.Load()), map[*kind][]cache.Use{}
+	admitted := map[*kind][]cache.Use{}
 	fits := func(bytes, limit int) bool { return limit == 0 || bytes <= limit }
 	s.refused = slices.DeleteFunc(s.refused, func(r sizedUse) bool {
-		if !due(r) && (!fits(total+r.bytes, s.limit.Process) || !fits(held[r.Tenant]+r.bytes, s.limit.Tenant)) {
+		if !due(r) && (!fits(tracked+r.trackedBytes(), s.limit.Process) || !fits(held[r.Tenant]+r.bytes, s.limit.Tenant)) {
 			return false
 		}
-		total, held[r.Tenant], admitted[r.kind] = total+r.bytes, held[r.Tenant]+r.bytes, append(admitted[r.kind], r.Use)
+		tracked, held[r.Tenant], admitted[r.kind] = tracked+r.trackedBytes(), held[r.Tenant]+r.bytes, append(admitted[r.kind], r.Use)
 		return true
 	})
 	for k, uses := range admitted {

@@ -195,7 +195,8 @@ func (f *Factory) Connections() (all []source.ConnectionStatus) {
 
 // Tenants says what each holds, sorted by name. It goes through every reference.
 func (f *Factory) Tenants() (all []source.TenantStatus) {
-	kinds, watches, connections, bytes := f.kindQuota.Held(), f.watchQuota.Held(), f.connectionQuota.Held(), byTenant(f.references())
+	references, _ := f.references()
+	kinds, watches, connections, bytes := f.kindQuota.Held(), f.watchQuota.Held(), f.connectionQuota.Held(), byTenant(references)
 	for _, tenant := range sets.List(sets.KeySet(kinds).Union(sets.KeySet(watches)).Union(sets.KeySet(connections)).Union(sets.KeySet(bytes))) {
 		all = append(all, source.TenantStatus{Tenant: tenant, Kinds: kinds[tenant], Watches: watches[tenant], Connections: connections[tenant], Bytes: bytes[tenant]})
 	}

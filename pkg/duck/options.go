@@ -3,7 +3,11 @@ package duck
 import (
 	"errors"
 	"fmt"
+	"math"
+	"runtime/debug"
 	"time"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
 
 	"github.com/duckwatch/duckwatch/internal/engine"
 	"github.com/duckwatch/duckwatch/internal/engine/plan"
@@ -78,15 +82,19 @@ func WithConnectionLimit(n int) Option {
 	return func(o *options) { o.Limits.Connections = n }
 }
 
-// WithByteLimit sets how many bytes the cached objects may take, as estimated from the
-// encoded size of what is kept. Past it, the heaviest references of the tenant that holds
-// most get ErrRefused until there is room. By default there is no limit.
+// WithByteLimit sets how many bytes the objects of tracked reads may take, as estimated from
+// the encoded size of what is kept. Past it, the heaviest references of the tenant that holds
+// most get ErrRefused until there is room. The reads of a manager's client, of the bridge and
+// of child controllers are neither counted nor refused. Zero sets no limit.
+//
+// The default is a quarter of the process's memory limit when the factory is made: GOMEMLIMIT,
+// or else the cgroup's limit, or else the machine's memory.
 func WithByteLimit(n int) Option {
 	return func(o *options) { o.Limits.Bytes = n }
 }
 
 // TenantLimits bound what the observers of one namespace can make the factory hold. A
-// field that is zero sets no limit.
+// field that is zero sets no limit. Unlike [WithByteLimit], Bytes counts every read.
 type TenantLimits struct{ Kinds, Watches, Connections, Bytes int }
 
 // WithTenantLimits sets limits that no tenant may pass, even while the process has room.
@@ -96,6 +104,18 @@ func WithTenantLimits(limits TenantLimits) Option {
 	return func(o *options) { o.TenantLimits = engine.Limits(limits) }
 }
 
+// memoryPerCachedByte allows for an object that is twice as large decoded as encoded, and for
+// a heap that the garbage collector lets grow to twice what is live.
+const memoryPerCachedByte = 4
+
+func defaultByteLimit() int {
+	limit := uint64(debug.SetMemoryLimit(-1)) // a negative one only asks
+	if limit == math.MaxInt64 {
+		limit, _ = memlimit.ApplyFallback(memlimit.FromCgroup, memlimit.FromSystem)() // it is zero, for none, if both fail
+	}
+	return int(min(limit/memoryPerCachedByte, math.MaxInt))
+}
+
 func configOf(opts []Option) (engine.Config, error) {
 	o := options{engine.Config{
 		IdleGrace:      30 * time.Second,
@@ -103,7 +123,7 @@ func configOf(opts []Option) (engine.Config, error) {
 		StalenessBound: 2 * time.Minute,
 		StallTimeout:   10 * time.Second,
 		Widest:         plan.Cluster,
-		Limits:         engine.Limits{Kinds: 500, Watches: 5000, Connections: 5000},
+		Limits:         engine.Limits{Kinds: 500, Watches: 5000, Connections: 5000, Bytes: defaultByteLimit()},
 	}}
 	for _, opt := range opts {
 		opt(&o)

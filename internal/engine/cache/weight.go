@@ -35,33 +35,52 @@ func (c *Cache) Discard() {
 type Use struct {
 	Tenant string
 	Scope  kinds.Scope
+	OfHost bool
 }
 
 // UseOf returns the use that a subscription to a query is.
 func UseOf(q source.Query, tenant string) Use {
-	return Use{tenant, kinds.Scope{Namespace: q.Namespace, Name: q.Name, Selector: q.Selector}}
+	return Use{tenant, kinds.Scope{Namespace: q.Namespace, Name: q.Name, Selector: q.Selector}, q.OfHost}
 }
 
-// Weights returns the bytes of the objects that each use covers, which may be none.
-func (c *Cache) Weights() map[Use]int {
+// Weights returns the bytes of the objects that each use covers, which may be none. tracked
+// is the bytes of all that the uses which are not a host's cover, with each object counted once.
+func (c *Cache) Weights() (weights map[Use]int, tracked int) {
 	u := c.begin()
 	defer u.commit()
-	weights := map[Use]int{}
-	note := func(r *reference, weight int) {
+	weights = map[Use]int{}
+	note := func(r *reference, weight int) (isTracked bool) {
 		for s := range r.subscribers {
 			use := UseOf(s.Query(), source.TenantOf(s.subscriber))
-			weights[use] = max(weights[use], weight)
+			weights[use], isTracked = max(weights[use], weight), isTracked || !use.OfHost
+		}
+		return isTracked
+	}
+	counted := sets.New[*entry]()
+	count := func(e *entry) {
+		if !counted.Has(e) {
+			counted.Insert(e)
+			tracked += e.weight()
 		}
 	}
-	u.walk(kinds.Scope{}, true, func(e *entry) { note(&e.reference, e.weight()) }, func(s *selector) {
+	u.walk(kinds.Scope{}, true, func(e *entry) {
+		if note(&e.reference, e.weight()) {
+			count(e)
+		}
+	}, func(s *selector) {
 		weight := 0
 		for member := range s.members {
 			weight += member.weight()
 			u.step()
 		}
-		note(&s.reference, weight)
+		if note(&s.reference, weight) {
+			for member := range s.members {
+				count(member)
+				u.step()
+			}
+		}
 	})
-	return weights
+	return weights, tracked
 }
 
 // Tenants returns those that subscribe to a name or a selector, or if wide is set to

@@ -73,6 +73,7 @@ func (c *core) query(s shape.Shape, namespace, operator string) source.Query {
 		Namespace:      namespace,
 		Selector:       c.config.Name + operator + labelActive,
 		NamespacedOnly: c.restricted,
+		OfHost:         true, // no tenant chose it, so the limit on tracked reads must not refuse it
 	}
 }
 

@@ -1,8 +1,11 @@
 package memory
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
@@ -16,7 +19,7 @@ type grantee struct {
 	kind schema.GroupKind
 }
 
-// access says where one kind may be read. The zero value allows everywhere.
+// access says where one kind may be read and written. The zero value allows everywhere.
 type access struct {
 	deniedByDefault bool
 	allowed         map[string]bool // the namespaces that were set one by one
@@ -40,7 +43,7 @@ func (a *access) allows(namespace string) bool {
 	return !a.deniedByDefault
 }
 
-// SetAccess allows or forbids a user reads of a kind in one namespace, or, for "" and
+// SetAccess allows or forbids a user the use of a kind in one namespace, or, for "" and
 // source.AllNamespaces, everywhere.
 func (s *Source) SetAccess(user string, kind schema.GroupKind, namespace string, allowed bool) {
 	key := grantee{user, kind}
@@ -69,6 +72,28 @@ func (s *Source) SetImpersonable(user string, allowed bool) {
 // for "", neither.
 func (s *Source) SetFault(gk schema.GroupKind, reason failure.Reason) {
 	s.change(func() { s.faults[gk] = reason })
+}
+
+// Authorize returns the error that a server would give a client's call, or nil. The namespace
+// is empty for a cluster-scoped kind, and for a call about all namespaces.
+func (s *Source) Authorize(user, verb string, kind schema.GroupKind, namespace string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	resource := schema.GroupResource{Group: kind.Group, Resource: kind.Kind}
+	switch {
+	case s.unreachable:
+		return apierrors.NewServiceUnavailable(s.unreachableErr().Error())
+	case s.unimpersonable.Has(user):
+		return apierrors.NewForbidden(schema.GroupResource{Resource: "users"}, user, errors.New("the test has revoked the right to impersonate it"))
+	case !s.access[grantee{user, kind}].allows(namespace):
+		return apierrors.NewForbidden(resource, "", fmt.Errorf("%s cannot %s it in namespace %q: the test has revoked that",
+			cmp.Or(user, "the controller's identity"), verb, namespace))
+	}
+	return nil
+}
+
+func (s *Source) unreachableErr() error {
+	return failure.New(failure.Unavailable, "cannot reach cluster %q: the test has not connected it", s.name)
 }
 
 // admit returns why q cannot be served, given that its kind is known.

@@ -122,6 +122,17 @@ func (s *Source) discoverResource(gvr schema.GroupVersionResource) {
 	}
 }
 
+// kindOf returns the kind of a resource, which has no name if it is not known.
+func (s *Source) kindOf(gvr schema.GroupVersionResource) schema.GroupKind {
+	s.discoverResource(gvr)
+	for _, k := range s.kinds {
+		if k.Group == gvr.Group && k.resource == gvr.Resource {
+			return k.GroupKind
+		}
+	}
+	return schema.GroupKind{Group: gvr.Group}
+}
+
 // discover serves the versions of a kind that the client was made with, through its scheme or
 // its objects. A client cannot be asked for all its kinds, only whether it can list a given one.
 // Of Kubernetes' own kinds, those that are not yet stable need an object.

@@ -224,8 +224,12 @@ func compareNames(a, b types.NamespacedName) int {
 	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }
 
-// Sync wakes for what was written to the client's store directly.
-func (s *Source) Sync() { s.change(func() {}) }
+// Sync wakes for what was written to the store of any cluster's client directly.
+func (s *Source) Sync() {
+	for _, each := range s.all() {
+		each.change(func() {})
+	}
+}
 
 // change runs edit under the lock, then wakes whoever can tell the difference.
 func (s *Source) change(edit func()) {

@@ -19,6 +19,8 @@ import (
 // Source's lock guards it.
 type store struct {
 	tracker clienttesting.ObjectTracker
+	// chain holds the reactors that the client had when it was followed.
+	chain []clienttesting.Reactor
 	// requests makes those of clients that share the store take turns, since a patch reads
 	// and then writes. It is taken before the Source's lock.
 	requests sync.Mutex
@@ -42,7 +44,8 @@ func (s *Source) Follow(client *dynamicfake.FakeDynamicClient) {
 
 	st := &store{tracker: client.Tracker(), created: map[schema.GroupVersionResource]sets.Set[types.NamespacedName]{}, asked: sets.New[schema.GroupVersionKind]()}
 	client.Lock()
-	client.ReactionChain = []clienttesting.Reactor{&reactor{source: s, store: st, chain: client.ReactionChain}}
+	st.chain = client.ReactionChain
+	client.ReactionChain = []clienttesting.Reactor{&reactor{source: s, store: st, chain: st.chain}}
 	client.Unlock()
 
 	earlier := client.Actions()
@@ -60,6 +63,8 @@ type reactor struct {
 	source *Source
 	store  *store
 	chain  []clienttesting.Reactor
+	// user is the one that writes, and empty for the cluster's own identity.
+	user string
 }
 
 func (*reactor) Handles(clienttesting.Action) bool { return true }
@@ -68,8 +73,15 @@ func (r *reactor) React(action clienttesting.Action) (bool, runtime.Object, erro
 	r.store.requests.Lock()
 	defer r.store.requests.Unlock()
 	r.source.mu.Lock()
-	r.source.discoverResource(action.GetResource())
+	kind, reachable := r.source.kindOf(action.GetResource()), !r.source.unreachable
 	r.source.mu.Unlock()
+	writes := action.GetVerb() != "get" && action.GetVerb() != "list"
+	// A test may change the objects of a cluster while the controller is cut off from it.
+	if writes && reachable {
+		if err := r.source.Authorize(r.user, action.GetVerb(), kind, action.GetNamespace()); err != nil {
+			return true, nil, err
+		}
+	}
 
 	for _, next := range append([]clienttesting.Reactor{finalizers{r.source, r.store}}, r.chain...) {
 		if !next.Handles(action) {
@@ -79,7 +91,7 @@ func (r *reactor) React(action clienttesting.Action) (bool, runtime.Object, erro
 		if !handled {
 			continue
 		}
-		if verb := action.GetVerb(); err == nil && verb != "get" && verb != "list" {
+		if err == nil && writes {
 			r.source.change(func() {
 				r.source.note(r.store, action)
 				r.source.finishDeletion(r.store, action.GetResource(), result)

@@ -44,7 +44,7 @@ func (s *Source) look(q source.Query) view {
 
 func (s *Source) read(q source.Query, verb string) view {
 	if s.unreachable {
-		return view{err: failure.New(failure.Unavailable, "cannot reach cluster %q: the test has not connected it", s.name)}
+		return view{err: s.unreachableErr()}
 	}
 	r, err := s.resolve(q.Kind)
 	if err != nil {

@@ -23,15 +23,34 @@ type Reconciler struct {
 }
 
 // Attach is ctrlruntime.Attach with a client in place of a manager. Tracked and live reads
-// get the client's objects, and the errors of its interceptors.
+// get the client's objects, and the errors of its interceptors. For r's own calls to follow
+// their context and the Cluster's rights too, c must be a [Client], and r must use it.
 //
 // A reference that names a version is taken to be to a kind that is served. One that names
 // only a group needs the kind to be in the client's scheme.
 func Attach(c client.Client, r reconcile.Reconciler, options ...tracker.Option) *Reconciler {
+	var w world
+	if routed, ok := c.(*Client); ok {
+		w = routed.world
+	} else {
+		w = newWorld(c)
+	}
+	return &Reconciler{Cluster: w.cluster, tracker: tracker.New(w.ctx, func(types.NamespacedName) {}, options...), reconciler: r}
+}
+
+// A world is an in-memory informer factory over the objects of a client.
+type world struct {
+	ctx     context.Context // it holds the factory
+	cluster *duckfake.Cluster
+	source  *memory.Source
+}
+
+func newWorld(objects client.Client) world {
 	ctx, cluster := duckfake.With(context.Background())
 	handle, _ := source.From(ctx) // it was just put there
-	handle.Source().(*memory.Source).ReadFrom(reader{c})
-	return &Reconciler{Cluster: cluster, tracker: tracker.New(ctx, func(types.NamespacedName) {}, options...), reconciler: r}
+	w := world{ctx, cluster, handle.Source().(*memory.Source)}
+	w.source.ReadFrom(reader{objects})
+	return w
 }
 
 // Reconcile runs one pass. As in production, it returns no error for a pass that ends on

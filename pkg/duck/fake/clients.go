@@ -2,6 +2,7 @@ package fake
 
 import (
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 	clienttesting "k8s.io/client-go/testing"
 )
 
@@ -14,6 +15,14 @@ import (
 func (c *Cluster) Share(clientset *clienttesting.Fake, scheme *runtime.Scheme) {
 	c.source.Share(clientset, scheme)
 }
+
+// Client returns a client of this cluster, as the user that was given to [Cluster.As], if any.
+// A call whose context is from duck.WithCluster or duck.WithImpersonation goes to that cluster, or
+// is made as that user, just as a tracked read is. Revoke applies to all of its calls.
+//
+// It records no actions, and skips the reactors that were prepended to a cluster's fake dynamic
+// client after the factory was made.
+func (c *Cluster) Client() dynamic.Interface { return c.source.Client(c.user) }
 
 // EnforceFinalizers makes a deleted object stay, terminating, until its last finalizer is
 // removed, as on a server. Without it, client-go's fakes delete at once.

@@ -22,7 +22,7 @@ import (
 // concurrent use.
 type Cluster struct {
 	source *memory.Source
-	// user is the one that Revoke and Grant are about.
+	// user is the one that Revoke, Grant and Client are about.
 	user string
 }
 
@@ -48,14 +48,15 @@ func (c *Cluster) InstallKind(k Kind) {
 // duck.ErrUnknownKind until InstallKind.
 func (c *Cluster) RemoveKind(kind schema.GroupKind) { c.source.Remove(kind) }
 
-// Revoke makes reads of a kind in a namespace fail with duck.ErrForbidden. For
-// tracker.AllNamespaces, or "", it does so everywhere. Calls on the client are
-// not affected; fail those with a reactor.
+// Revoke makes reads of a kind in a namespace fail with duck.ErrForbidden, and
+// writes with an error for which apierrors.IsForbidden holds. For
+// tracker.AllNamespaces, or "", it does so everywhere. A test can still write with
+// the [Cluster.Client] of another user.
 func (c *Cluster) Revoke(kind schema.GroupKind, namespace string) {
 	c.source.SetAccess(c.user, kind, namespace, false)
 }
 
-// Grant allows reads of a kind in a namespace, whatever was revoked before. For
+// Grant allows reads and writes of a kind in a namespace, whatever was revoked before. For
 // tracker.AllNamespaces, or "", it does so everywhere.
 func (c *Cluster) Grant(kind schema.GroupKind, namespace string) {
 	c.source.SetAccess(c.user, kind, namespace, true)

@@ -2,18 +2,19 @@ package fake
 
 import dynamicfake "k8s.io/client-go/dynamic/fake"
 
-// As returns the cluster with Revoke and Grant applying to the reads that are made with
-// duck.WithImpersonation of a user name. Until then that user may read everything, whatever
+// As returns the cluster with Revoke and Grant applying to the calls that are made with
+// duck.WithImpersonation of a user name. Until then that user may do everything, whatever
 // the factory's own identity may.
 func (c *Cluster) As(user string) *Cluster { return &Cluster{source: c.source, user: user} }
 
-// RevokeImpersonation makes every read as a user fail with duck.ErrCannotImpersonate.
+// RevokeImpersonation makes every read as a user fail with duck.ErrCannotImpersonate, and
+// forbids every write.
 func (c *Cluster) RevokeImpersonation(user string) { c.source.SetImpersonable(user, user == "") }
 
 // GrantImpersonation undoes RevokeImpersonation.
 func (c *Cluster) GrantImpersonation(user string) { c.source.SetImpersonable(user, true) }
 
-// Connect gives the objects of a client to the reads that are made with duck.WithCluster of
+// Connect gives the objects of a client to the calls that are made with duck.WithCluster of
 // a name, whatever their configuration is, and returns that cluster. Reads of a cluster that
 // is not connected fail with duck.ErrUnavailable.
 func (c *Cluster) Connect(name string, client *dynamicfake.FakeDynamicClient) *Cluster {

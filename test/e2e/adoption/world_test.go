@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
-	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
 	"github.com/duckwatch/duckwatch/pkg/duck"
@@ -48,7 +47,7 @@ func conform(t *testing.T, promise func(*testing.T, *world)) {
 func fakeWorld(t *testing.T) *world {
 	ctx, cluster := duckfake.With(t.Context())
 	return &world{
-		t: t, ctx: ctx, client: fakedynamicclient.Get(ctx), home: "home", away: "home-2",
+		t: t, ctx: ctx, client: cluster.As("admin").Client(), home: "home", away: "home-2",
 		install: func(crd testenv.CRD) {
 			for _, version := range crd.Definition().Spec.Versions {
 				cluster.InstallKind(duckfake.Kind{

@@ -201,6 +201,16 @@ func TestTheReferenceLimitRefusesOnlyThosePastIt(t *testing.T) {
 	}
 }
 
+func TestAnEmptyNamespaceAllowsNoneAndIsLogged(t *testing.T) {
+	core, logs := observer.New(zap.ErrorLevel)
+	ctx, _ := fake.With(logging.WithLogger(t.Context(), zap.New(core).Sugar()))
+	elsewhere := tracker.Reference{APIVersion: "v1", Kind: "ConfigMap", Namespace: "other", Name: "a"}
+	err := tracker.New(ctx, ignore, tracker.WithNamespaces("", "third")).Observe(ctx, web, reading(nil, elsewhere))
+	if !errors.Is(err, duck.ErrRefused) || logs.FilterMessageSnippet("WithNamespaces").Len() != 1 {
+		t.Errorf("got %v, and the log %v", err, logs.All())
+	}
+}
+
 func TestPoliciesRefuseTrackedAndLiveReadsAlike(t *testing.T) {
 	ctx, cluster := fake.With(t.Context())
 	tr := tracker.New(ctx, ignore, tracker.WithOwnNamespaceOnly(), tracker.WithPolicy(func(r tracker.Request) error {

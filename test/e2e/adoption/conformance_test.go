@@ -119,7 +119,7 @@ func TestListIsSortedAndFollowsWhatEntersAndLeaves(t *testing.T) {
 		builds.create("c", selected+image("c"))
 		builds.create("b", image("b"))
 		near := w.observer(listImages(builds.selector(""))).reads("c ")
-		far := w.observer(listImages(builds.selector(tracker.AllNamespaces))).reads("c away ")
+		far := w.observer(listImages(builds.selector(tracker.AllNamespaces)), tracker.WithNamespaces(tracker.AllNamespaces)).reads("c away ")
 
 		builds.patch("b", selected+image("b"))
 		near.wakesTo("b c ")
@@ -223,8 +223,8 @@ func TestAccessIsFollowedNamespaceByNamespace(t *testing.T) {
 
 		w.grant(builds.crd, w.home)
 		o.wakesTo("2")
-		w.observer(listImages(builds.selector(w.away))).reads("Forbidden")
-		w.observer(listImages(builds.selector(tracker.AllNamespaces))).reads("Forbidden")
+		w.observer(listImages(builds.selector(w.away)), tracker.WithNamespaces(w.away)).reads("Forbidden")
+		w.observer(listImages(builds.selector(tracker.AllNamespaces)), tracker.WithNamespaces(tracker.AllNamespaces)).reads("Forbidden")
 	})
 }
 

@@ -70,7 +70,7 @@ func TestReadsOfDataStayInTheObserversNamespaceUnlessTheyAreAllowedMore(t *testi
 				for _, text := range []string{w.home + "/observer", "WithNamespaces", "ReferenceGrant", "WithImpersonation", "WithCluster"} {
 					refused.says(text)
 				}
-				w.observer(read, allowAll, tracker.WithNamespaces("third", "")).reads("Refused")
+				w.observer(read, allowAll, tracker.WithNamespaces("third")).reads("Refused")
 				w.observer(read, tracker.WithNamespaces(namespace), tracker.WithOwnNamespaceOnly()).reads("Refused")
 				w.observer(read, tracker.WithNamespaces(namespace), tracker.WithNamespaces("third")).reads("data")
 				w.observer(read, tracker.WithNamespaces(tracker.AllNamespaces)).reads("data")

@@ -202,7 +202,7 @@ func TestFinalizingOutlivesWhatItRefersTo(t *testing.T) {
 			must(env.Dynamic.Resource(r.crd.GVR()).Namespace(r.namespace).Create(t.Context(), object, metav1.CreateOptions{}))(t)
 
 			ref := corev1.ObjectReference{APIVersion: r.crd.APIVersion(), Kind: "Database", Namespace: r.namespace, Name: "db"}
-			p := w.start(setup{reconcile: showReason(ref), finalize: func(ctx context.Context, _ *process, _ *appsv1.Deployment) error {
+			p := w.start(setup{otherNamespaces: []string{r.namespace}, reconcile: showReason(ref), finalize: func(ctx context.Context, _ *process, _ *appsv1.Deployment) error {
 				if _, err := tracker.GetLive[metav1.PartialObjectMetadata](ctx, ref); !slices.Contains(test.sees, tracker.Reason(err)) {
 					return fmt.Errorf("the live read gave %q: %v", tracker.Reason(err), err) //nolint:errorlint // err may be nil
 				}

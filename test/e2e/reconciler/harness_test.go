@@ -256,6 +256,8 @@ func eachChild(ask func(context.Context, *children.Controller[corev1.Pod], *core
 type setup struct {
 	reconcile, finalize script
 	options             []children.Option
+	// otherNamespaces are those that a parent may read besides its own.
+	otherNamespaces []string
 	// prepare may inject faults, and change the context, before anything starts.
 	prepare func(context.Context, *process) context.Context
 }
@@ -305,7 +307,7 @@ func (w *world) start(s setup) *process {
 		p.impl.Name = "parents" // a lease cannot be named after this package
 		informer := deploymentinformer.Get(ctx).Informer()
 		p.factory = must(duck.GetInformerFactory(ctx))(w.t)
-		p.tracker = reconciler.Attach(ctx, p.impl, informer)
+		p.tracker = reconciler.Attach(ctx, p.impl, informer, reconciler.WithTrackerOptions(tracker.WithNamespaces(s.otherNamespaces...)))
 		p.pods = must(children.New[corev1.Pod](ctx, p.impl, informer, childConfig,
 			append(s.options, children.WithNamespaces(w.namespace))...))(w.t)
 		return p.impl

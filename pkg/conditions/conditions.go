@@ -50,8 +50,8 @@ func begin(object duckv1.KRShaped) {
 // reconciler to return. If Ready depends on other conditions, mark those, and not Ready.
 //
 // The first Mark of a generation makes those conditions Unknown until each is marked again,
-// also if earlier passes returned before they marked any. Set them with Mark alone, using [Wait]
-// for a reason of your own: Knative's MarkTrue and MarkFalse take no account of generations.
+// also if earlier passes returned before they marked any. A pending read also undoes a Ready
+// that this pass has made true, as Knative's MarkTrue of another condition may have.
 //
 // Nothing says which generation a condition is about if Ready does not depend on it. So such
 // a condition is Unknown while a read is pending, even after a restart, and leaves Ready alone.
@@ -68,11 +68,21 @@ func Mark(object duckv1.KRShaped, condition apis.ConditionType, err error) error
 		manager.MarkFalse(condition, string(verdict.Reason), "%s", failure.Message(err))
 	case informs || current.IsUnknown() && current.Reason == "":
 		manager.MarkUnknown(condition, pendingReason, pendingMessage)
+	case ready.IsTrue() && setInMemory(ready) && !setInMemory(*current):
+		// This pass has made Ready true on the strength of a condition that it cannot check. That
+		// one is of an earlier generation if the passes since have only marked others by hand.
+		manager.MarkUnknown(condition, pendingReason, pendingMessage)
 	}
 	if informs {
 		manager.SetCondition(ready) // MarkTrue of any condition recomputes it
 	}
 	return err
+}
+
+// setInMemory tells a condition that this pass has changed from one that is as the server
+// stored it, since the server keeps only whole seconds.
+func setInMemory(condition apis.Condition) bool {
+	return condition.LastTransitionTime.Inner.Nanosecond() != 0
 }
 
 // Set sets one of an object's conditions from err, and reports whether that changed it, so that

@@ -50,12 +50,14 @@ func TestAnotherClustersAnswerIsQuotedOnlyIfItIsAStatus(t *testing.T) {
 		"a malformed value": ok + `{"metadata": {"creationTimestamp": "sesame"}, "sesame": {"a": ?}}`,
 		"a malformed time":  ok + `{"metadata": {"creationTimestamp": "sesame"}}`,
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			for _, text := range errorsOf(t, "edge", answer) {
-				if strings.Contains(text, "sesame") {
-					t.Errorf("%s is quoted: %s", name, text)
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				for _, text := range errorsOf(t, "edge", answer) {
+					if strings.Contains(text, "sesame") {
+						t.Errorf("it is quoted: %s", text)
+					}
 				}
-			}
+			})
 		})
 	}
 	for cluster, answer := range map[string]string{"edge": failed + `{"kind": "Status", "message": "sesame"}`, "": failed + "sesame"} {

@@ -3,10 +3,12 @@ package reconciler_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"testing"
 
+	"go.uber.org/zap"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,6 +18,7 @@ import (
 	"knative.dev/pkg/apis"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 	"knative.dev/pkg/controller"
+	"knative.dev/pkg/logging"
 	pkgreconciler "knative.dev/pkg/reconciler"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
@@ -73,6 +76,8 @@ func (*twoSteps) GetConditionSet() apis.ConditionSet {
 	return apis.NewLivingConditionSet("First", "Second")
 }
 
+var errFalseByHand, errTrueByHand = errors.New("MarkFalse"), errors.New("MarkTrue")
+
 // No pass hands anything to the next but the stored status, as across a restart.
 func TestAGenerationWhoseFirstPassReturnedEarlyIsNotReadyUntilItIsChecked(t *testing.T) {
 	w := newWorld(t)
@@ -91,9 +96,16 @@ func TestAGenerationWhoseFirstPassReturnedEarlyIsNotReadyUntilItIsChecked(t *tes
 		before := order.DeepCopy()
 		pkgreconciler.PreProcessReconcile(t.Context(), order)
 		for i, err := range errs {
-			_ = conditions.Mark(order, []apis.ConditionType{"First", "Second"}[i], err)
+			switch condition, manager := []apis.ConditionType{"First", "Second"}[i], order.GetConditionSet().Manage(&order.Status); {
+			case errors.Is(err, errFalseByHand):
+				manager.MarkFalse(condition, "NotYet", "")
+			case errors.Is(err, errTrueByHand):
+				manager.MarkTrue(condition)
+			default:
+				_ = conditions.Mark(order, condition, err)
+			}
 		}
-		pkgreconciler.PostProcessReconcile(t.Context(), order, before)
+		pkgreconciler.PostProcessReconcile(logging.WithLogger(t.Context(), zap.NewNop().Sugar()), order, before)
 		stored.Object["status"] = must(runtime.DefaultUnstructuredConverter.ToUnstructured(&order.Status))(t)
 		stored = must(orders.UpdateStatus(t.Context(), stored, metav1.UpdateOptions{}))(t)
 		if ready := order.Status.GetCondition(apis.ConditionReady); ready.Status != want {
@@ -101,9 +113,15 @@ func TestAGenerationWhoseFirstPassReturnedEarlyIsNotReadyUntilItIsChecked(t *tes
 		}
 	}
 	pass(corev1.ConditionTrue, nil, nil)
-	stored = must(orders.Patch(t.Context(), "order", types.MergePatchType, []byte(`{"spec": {"size": 2}}`), metav1.PatchOptions{}))(t)
-	pass(corev1.ConditionUnknown)
-	pass(corev1.ConditionUnknown, nil, duck.ErrPending)
-	pass(corev1.ConditionTrue, nil, nil)
-	pass(corev1.ConditionTrue, duck.ErrPending, duck.ErrPending)
+	for i, early := range [][]error{nil, {errFalseByHand}} {
+		for j, recovered := range []error{nil, errTrueByHand} {
+			edit := fmt.Appendf(nil, `{"spec": {"size": "%d.%d"}}`, i, j)
+			stored = must(orders.Patch(t.Context(), "order", types.MergePatchType, edit, metav1.PatchOptions{}))(t)
+			pass([]corev1.ConditionStatus{corev1.ConditionUnknown, corev1.ConditionFalse}[i], early...)
+			pass(corev1.ConditionUnknown, recovered, duck.ErrPending)
+			pass(corev1.ConditionTrue, recovered, nil)
+			pass(corev1.ConditionTrue, recovered, duck.ErrPending) // a restart
+			pass(corev1.ConditionTrue, duck.ErrPending, duck.ErrPending)
+		}
+	}
 }

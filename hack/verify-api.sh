@@ -20,6 +20,10 @@ library=(go.mod go.sum internal pkg)
 mkdir "$work/released" "$work/current"
 git archive "$released" "${library[@]}" | tar -x -C "$work/released"
 cp -R "${library[@]}" "$work/current"
+# pkg/duck has aliases of this package's types. apidiff compares their fields only if both
+# sides have the package at one path, and otherwise calls each alias changed.
+mv "$work/released/internal/source" "$work/released/internal/engine/source"
+find "$work/released" -name '*.go' -exec sed -i 's#/internal/source"#/internal/engine/source"#' {} +
 for side in released current; do
   (cd "$work/$side" && "$apidiff" -m -w "../$side.api" "$module")
 done

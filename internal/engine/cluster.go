@@ -36,8 +36,6 @@ type cluster struct {
 	ctx     context.Context // it ends with the last connection
 	end     context.CancelFunc
 	client  *kubeapi.Client
-	// server is its address, as a writes.Write has it.
-	server string
 	// liveRate, if set, limits live reads.
 	liveRate flowcontrol.RateLimiter
 	logger   *zap.SugaredLogger
@@ -66,7 +64,7 @@ func (f *Factory) newCluster(ctx context.Context, key clusterKey, config *rest.C
 		return nil, err
 	}
 	c := &cluster{
-		factory: f, key: key, created: time.Now(), client: client, server: writes.ServerOf(client.Base()), liveRate: config.RateLimiter,
+		factory: f, key: key, created: time.Now(), client: client, liveRate: config.RateLimiter,
 		logger: f.config.Logger, scheduler: pace.NewScheduler(), engines: map[string]*Engine{}, readers: map[string]uint64{},
 	}
 	if c.liveRate == nil && config.QPS > 0 {

@@ -51,14 +51,14 @@ func (h *handle) Subscribe(q source.Query, subscriber source.Subscriber) source.
 }
 
 func (h *handle) Fetch(ctx context.Context, q source.Query) ([]*shape.Object, error) {
-	return live(ctx, h, func(e *Engine) ([]*shape.Object, error) { return e.Fetch(ctx, q) })
+	return live(ctx, h, func(ctx context.Context, e *Engine) ([]*shape.Object, error) { return e.Fetch(ctx, q) })
 }
 
 func (h *handle) RESTMapping(ctx context.Context, kind schema.GroupVersionKind) (*meta.RESTMapping, error) {
-	return live(ctx, h, func(e *Engine) (*meta.RESTMapping, error) { return e.RESTMapping(ctx, kind) })
+	return live(ctx, h, func(ctx context.Context, e *Engine) (*meta.RESTMapping, error) { return e.RESTMapping(ctx, kind) })
 }
 
-func live[T any](ctx context.Context, h *handle, ask func(*Engine) (T, error)) (answer T, err error) {
+func live[T any](ctx context.Context, h *handle, ask func(context.Context, *Engine) (T, error)) (answer T, err error) {
 	e, release, err := h.factory.acquire(h, source.Tenant(ctx))
 	if err != nil {
 		return answer, err
@@ -67,7 +67,8 @@ func live[T any](ctx context.Context, h *handle, ask func(*Engine) (T, error)) (
 	if err := e.obstacle(); err != nil {
 		return answer, err
 	}
-	return ask(e)
+	// The target has been followed. A transport in the configuration must not follow it again.
+	return ask(source.WithTarget(ctx, source.Target{}), e)
 }
 
 // acquire returns a handle's Engine, which does not end before release is called.

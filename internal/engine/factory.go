@@ -53,6 +53,9 @@ type Factory struct {
 	// newlyRefused says that a reference has come to a kind that is refused.
 	newlyRefused atomic.Bool
 
+	// own holds the informers that the factory runs.
+	own ownInformers
+
 	// mu guards these, and the engines of every cluster. It is taken before an Engine's.
 	mu       sync.Mutex
 	clusters map[clusterKey]*cluster

@@ -155,6 +155,7 @@ func (f *Factory) gauges() (g telemetry.Gauges) {
 		e.addGauges(&g)
 	}
 	g.Bytes = f.byteLimiter.bytes.Load()
+	f.own.addGauges(&g)
 	return g
 }
 

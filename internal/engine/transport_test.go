@@ -2,6 +2,8 @@ package engine_test
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -121,12 +123,15 @@ func pause(ctx context.Context, d time.Duration) {
 	}
 }
 
+// proof lets the answers to writes be believed.
+var proof = &tls.ConnectionState{PeerCertificates: []*x509.Certificate{{}}}
+
 func respond(code int, body io.Reader) (*response, error) {
 	closer, ok := body.(io.ReadCloser)
 	if !ok {
 		closer = io.NopCloser(body)
 	}
-	return &response{StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}}, Body: closer}, nil
+	return &response{StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}}, Body: closer, TLS: proof}, nil
 }
 
 func statusJSON(err *apierrors.StatusError) string {

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -19,34 +18,6 @@ import (
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
 	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
-
-// Follows reports whether a cache or a registered informer may hold the resource.
-func (f *Factory) Follows(resource schema.GroupResource) bool {
-	return slices.ContainsFunc(f.allEngines(), func(e *Engine) bool { return len(e.remotesOf(resource))+len(e.registrationsOf(resource)) > 0 })
-}
-
-// Wrote tells the connections to the factory's own cluster, which may have several addresses,
-// and those to any other cluster at the write's address.
-func (f *Factory) Wrote(w writes.Write) {
-	home := w.On(f.server)
-	if home.Outcome == writes.Deleted {
-		f.deletions.Add(w.Object.UID)
-	}
-	for _, e := range f.allEngines() {
-		told := home
-		if e.cluster != f.cluster {
-			if e.server != cmp.Or(w.Server, f.server) {
-				continue
-			}
-			// A proxy or a dialer may lead anywhere, so only its own server can say what is true.
-			told.Outcome = writes.Unknown
-		}
-		if e.cluster != f.cluster || e.user() != w.User {
-			told.Body = nil // each identity reads the content for itself
-		}
-		e.wrote(told)
-	}
-}
 
 // remotesOf returns the supplies that read a resource from the server.
 func (e *Engine) remotesOf(resource schema.GroupResource) (found []*supply) {
@@ -81,6 +52,10 @@ func (e *Engine) wrote(w writes.Write) {
 	for _, r := range e.registrationsOf(w.Resource.GroupResource()) {
 		r.wrote(w)
 	}
+	e.tellRemotes(w)
+}
+
+func (e *Engine) tellRemotes(w writes.Write) {
 
 	var unsure []*supply
 	unseen := unseenOf(w)

@@ -25,10 +25,10 @@ var factories = struct {
 	byManager map[manager.Manager]*sharedFactory
 }{byManager: map[manager.Manager]*sharedFactory{}}
 
-// withFactory gives a controller's context the factory of mgr, unless it holds
-// one.
+// withFactory gives a controller's context the factory of mgr, unless the program has
+// given it one.
 func withFactory(ctx context.Context, mgr manager.Manager) (context.Context, error) {
-	if source.Has(ctx) {
+	if source.Given(ctx) {
 		return ctx, nil
 	}
 	factories.Lock()

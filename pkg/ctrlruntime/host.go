@@ -2,25 +2,16 @@ package ctrlruntime
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	expiring "k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apimachinery/pkg/util/sets"
 	toolscache "k8s.io/client-go/tools/cache"
-	"knative.dev/pkg/logging"
+	"k8s.io/utils/lru"
 	pkgreconciler "knative.dev/pkg/reconciler"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	ctrlsource "sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/host/intercept"
@@ -28,11 +19,10 @@ import (
 	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
-// A host is an Adapter whose controller has started. It follows the reconciled objects.
+// A host is an Adapter whose controller has started.
 type host struct {
 	ctx     context.Context // the controller's lifetime
-	cache   cache.Cache
-	managed *managed // nil unless the manager is from NewManager
+	managed *managed        // nil unless the manager is from NewManager
 	kind    schema.GroupKind
 	tracker *tracker.Tracker
 	queue   *queue
@@ -42,11 +32,18 @@ type host struct {
 	handlers []toolscache.ResourceEventHandler
 	promote  func()
 
-	// example is an object as the informer holds them. It is set before any event.
-	example atomic.Pointer[client.Object]
-	synced  chan struct{}
-	// released holds the names whose references were dropped a moment ago.
-	released *expiring.Expiring
+	// objects is set, and then following closed, before Start returns. ensureFollowing is called before every pass.
+	objects         reconciledObjects
+	following       chan struct{}
+	ensureFollowing func()
+	synced          chan struct{}
+
+	mu sync.Mutex
+	// unfinished holds the names whose pass is running, or has ended only to wait for a first answer.
+	unfinished sets.Set[types.NamespacedName]
+	// released holds the names whose references were last dropped. It is nil if the informer is
+	// known to be that of For. Any other may be behind, and then the object was not gone but new.
+	released *lru.Cache
 }
 
 var _ intercept.Host = (*host)(nil)
@@ -56,8 +53,13 @@ func startHost(ctx context.Context, a *Adapter, work workQueue) (*host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &host{cache: a.mgr.GetCache(), kind: gvk.GroupKind(), queue: newQueue(work), synced: make(chan struct{}), released: expiring.NewExpiring()}
-	if h.managed, _ = h.cache.(*managed); h.managed != nil && !source.Has(ctx) {
+	h := &host{
+		kind: gvk.GroupKind(), queue: newQueue(work), unfinished: sets.New[types.NamespacedName](),
+		following: make(chan struct{}), synced: make(chan struct{}),
+	}
+	// The context may be that of a reconcile which starts this controller, for another cluster.
+	ctx = source.WithTarget(ctx, source.Target{})
+	if h.managed, _ = a.mgr.GetCache().(*managed); h.managed != nil && !source.Given(ctx) {
 		ctx = duck.WithInformerFactory(ctx, h.managed.factory)
 	}
 	if h.ctx, err = withFactory(withLogger(ctx, a.mgr.GetLogger()), a.mgr); err != nil {
@@ -70,85 +72,9 @@ func startHost(ctx context.Context, a *Adapter, work workQueue) (*host, error) {
 	if err := h.startChildren(a); err != nil {
 		return nil, err
 	}
-	go h.follow(a.object, gvk)
+	h.follow(a.mgr.GetCache(), a.object, gvk)
+	close(h.following)
 	return h, nil
-}
-
-// informerPatience is how long the controller's other sources get to ask for an informer
-// of the reconciled kind. They start at the same time as the Adapter.
-const informerPatience = 2 * time.Second
-
-// informerFor returns an object whose informer is to be followed. It must not be one of
-// whole objects that For does not want.
-func (h *host) informerFor(given client.Object, gvk schema.GroupVersionKind) client.Object {
-	if h.managed != nil {
-		ctx, cancel := context.WithTimeout(h.ctx, informerPatience)
-		defer cancel()
-		if shared := h.managed.AwaitInformer(ctx, h.kind); shared != nil {
-			return shared
-		}
-		return given
-	}
-	// No other cache says which informers it has, and one of metadata suits every For. But
-	// a cache that has options by object may have a transform that takes only the Go type.
-	if !slices.Contains([]string{"*cache.informerCache", "*cache.multiNamespaceCache"}, fmt.Sprintf("%T", h.cache)) {
-		return given
-	}
-	partial := &metav1.PartialObjectMetadata{}
-	partial.SetGroupVersionKind(gvk)
-	return partial
-}
-
-func (h *host) follow(given client.Object, gvk schema.GroupVersionKind) {
-	defer close(h.synced)
-	example := h.informerFor(given, gvk)
-	h.example.Store(&example)
-
-	objects := ctrlsource.Kind(h.cache, example, handler.Funcs{CreateFunc: h.created, UpdateFunc: h.updated, DeleteFunc: h.deleted})
-	err := objects.Start(h.ctx, h.queue.work)
-	if err == nil {
-		err = objects.WaitForSync(h.ctx)
-	}
-	if err != nil && h.ctx.Err() == nil {
-		logging.FromContext(h.ctx).Errorw("Cannot follow the reconciled kind, so the references of deleted objects may stay", "kind", h.kind.String(), "error", err.Error())
-	}
-}
-
-func (h *host) created(_ context.Context, e event.CreateEvent, _ workQueue) {
-	h.queue.changed(nil, e.Object, e.IsInInitialList)
-	key := client.ObjectKeyFromObject(e.Object)
-	if _, dropped := h.released.Get(key); dropped {
-		h.Enqueue(key, true)
-	}
-}
-
-func (h *host) updated(_ context.Context, e event.UpdateEvent, _ workQueue) {
-	h.queue.changed(e.ObjectOld, e.ObjectNew, false)
-	for _, each := range h.handlers {
-		each.OnUpdate(e.ObjectOld, e.ObjectNew)
-	}
-}
-
-// informerSkew is how far an informer of our own may be behind that of For.
-const informerSkew = time.Minute
-
-// deleted may run when the name belongs to a new object already, whose references it then
-// drops. That object gets another pass.
-func (h *host) deleted(_ context.Context, e event.DeleteEvent, _ workQueue) {
-	key := client.ObjectKeyFromObject(e.Object)
-	_, hadReferences := h.tracker.Explain(key)
-	h.tracker.Forget(key)
-	h.queue.removed(key)
-	switch {
-	case !hadReferences:
-	case h.Cached(key) != nil:
-		h.Enqueue(key, true)
-	case h.managed == nil:
-		h.released.Set(key, nil, informerSkew)
-	}
-	for _, each := range h.handlers {
-		each.OnDelete(e.Object)
-	}
 }
 
 // run makes one pass, inside the hooks.
@@ -175,15 +101,12 @@ func (h *host) Enqueue(key types.NamespacedName, changed bool) {
 func (h *host) IsLeaderFor(types.NamespacedName) bool { return h.ctx.Err() == nil }
 
 func (h *host) Cached(key types.NamespacedName) metav1.Object {
-	example := h.example.Load()
-	if example == nil {
+	select {
+	case <-h.following:
+		return h.objects.Cached(key)
+	default:
 		return nil
 	}
-	object := (*example).DeepCopyObject().(client.Object)
-	if h.cache.Get(h.ctx, key, object, client.UnsafeDisableDeepCopy) != nil {
-		return nil
-	}
-	return object
 }
 
 func (h *host) Follow(_ context.Context, handler toolscache.ResourceEventHandler) error {

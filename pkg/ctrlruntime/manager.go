@@ -1,11 +1,12 @@
 package ctrlruntime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
-	"sync/atomic"
 
 	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
 	"go.opentelemetry.io/otel/metric"
@@ -24,17 +25,23 @@ import (
 	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 
-// NewManager is ctrl.NewManager with a cache that holds only what is read.
+// NewManager is ctrl.NewManager with a cache that keeps almost nothing of what nobody reads.
+//
+// For, Owns, Watches and IndexField get informers, whose handlers, predicates and indexes see
+// whole objects as before. Afterwards an unread object is kept compressed, and an unread Secret
+// or ConfigMap may be kept without its data, which is then fetched when it is needed.
 //
 // A Get or a List of a kind that has no informer fetches just that, waits for it, and
-// keeps it current. Under [Attach] the read subscribes, and lasts as long as the object's
-// reconciles keep making it. Any other read keeps its answer cached for 15 minutes. For,
-// Owns, Watches and IndexField get informers as before, and those kinds are read from
-// them. No read returns anything older than a write made with the manager's client or
-// configuration.
+// keeps it current. Under [Attach] a read subscribes, and lasts as long as the object's
+// reconciles keep making it. Any other read keeps its answer cached for 15 minutes. No read
+// returns anything older than a write made with the manager's client or configuration.
+//
+// Every request of the manager's client and API reader goes to the cluster of duck.WithCluster,
+// as the user of duck.WithImpersonation.
 //
 // The options keep their meaning. A kind is read from an informer if they give it a field
-// selector, and every kind is if they set NewCache or Cache.HTTPClient.
+// selector, and every kind is if they set Cache.HTTPClient. If they set NewCache or
+// Cache.NewInformer, that cache is used as it is.
 //
 // The informer factory behind the cache takes factoryOptions, logs to the manager's
 // logger, reports to its metrics endpoint, and stops with it. The contexts of the
@@ -53,15 +60,39 @@ func NewManager(config *rest.Config, options manager.Options, factoryOptions ...
 		}
 	}()
 
-	config = rest.CopyConfig(config)
-	config.Wrap(m.wrap)
-	if own := options.Client.HTTPClient; own != nil {
-		options.Client.HTTPClient = new(*own)
-		options.Client.HTTPClient.Transport = m.wrap(own.Transport)
+	if options.Client.HTTPClient, err = m.clientFor(config, options.Client.HTTPClient); err != nil {
+		return nil, err
 	}
+	config = rest.CopyConfig(config)
+	config.Wrap(m.wrapAny)
 	m.replaceCache(&options)
 	m.replaceClient(&options)
-	return manager.New(config, options)
+	made, err := manager.New(config, options)
+	if err != nil {
+		return nil, err
+	}
+	return &routingManager{made, m.RoutedReader(made.GetAPIReader())}, nil
+}
+
+// A routingManager has an API reader that follows duck.WithCluster.
+type routingManager struct {
+	manager.Manager
+	reader client.Reader
+}
+
+func (m *routingManager) GetAPIReader() client.Reader { return m.reader }
+
+// clientFor returns the HTTP client of the manager's client. own is the program's, or nil.
+func (m *managed) clientFor(config *rest.Config, own *http.Client) (*http.Client, error) {
+	if own != nil {
+		own = new(*own)
+		own.Transport = m.wrapOwn(own.Transport)
+		return own, nil
+	}
+	config = rest.CopyConfig(config)
+	config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
+	config.Wrap(m.wrapOwn)
+	return rest.HTTPClientFor(config)
 }
 
 // managed is the cache of a manager from NewManager, which is how the manager leads to
@@ -71,8 +102,8 @@ type managed struct {
 	ctx     context.Context // it holds the factory, and ends with the cache
 	stop    context.CancelFunc
 	factory *duck.InformerFactory
-	// sink is the Cache, for the transports that are made before it.
-	sink        atomic.Pointer[ctrlcache.Cache]
+	source  source.Source
+
 	controllers controllers
 }
 
@@ -91,9 +122,13 @@ func newManaged(config *rest.Config, options *manager.Options, factoryOptions []
 	if err != nil {
 		return nil, err
 	}
-	base, logger := options.BaseContext, options.Logger
-	if base == nil {
-		base = context.Background
+	given, logger := options.BaseContext, options.Logger
+	base := func() context.Context {
+		if given == nil {
+			return context.Background()
+		}
+		// It may be that of a reconcile which makes this manager for another cluster.
+		return context.WithValue(source.WithTarget(given(), source.Target{}), source.PassKey{}, struct{}{})
 	}
 	if logger.GetSink() == nil {
 		logger = log.Log
@@ -102,7 +137,7 @@ func newManaged(config *rest.Config, options *manager.Options, factoryOptions []
 	m := &managed{}
 	m.ctx, m.stop = context.WithCancel(telemetry.WithProvider(withLogger(context.WithoutCancel(base()), logger), provider))
 	switch {
-	case !source.Has(m.ctx):
+	case !source.Given(m.ctx):
 		m.factory, err = duck.NewInformerFactory(m.ctx, config, factoryOptions...)
 	case len(factoryOptions) > 0:
 		err = errors.New("ctrlruntime.NewManager: BaseContext holds an informer factory, so options for one would have no effect")
@@ -113,23 +148,29 @@ func newManaged(config *rest.Config, options *manager.Options, factoryOptions []
 		m.stop()
 		return nil, err
 	}
+	m.source = (*source.Handle)(m.factory).Source()
 	options.BaseContext = func() context.Context {
-		return duck.WithInformerFactory(telemetry.WithProvider(base(), provider), m.factory)
+		return source.Leave(telemetry.WithProvider(base(), provider), (*source.Handle)(m.factory))
 	}
 	return m, nil
 }
 
 func (m *managed) replaceCache(options *manager.Options) {
-	newCache, opaque := options.NewCache, options.NewCache != nil || options.Cache.HTTPClient != nil
-	if newCache == nil {
+	newCache, own := options.NewCache, options.Cache.HTTPClient
+	if newCache == nil && (options.Cache.NewInformer != nil || source.IsFake(m.ctx)) {
 		newCache = cache.New
 	}
-	if opaque {
-		logging.FromContext(m.ctx).Warn("Every kind that is read gets an informer, because the manager's options set NewCache or Cache.HTTPClient")
+	if newCache != nil {
+		logging.FromContext(m.ctx).Warn("The manager's cache keeps every object whole, because its options set NewCache or Cache.NewInformer")
 	}
 	options.NewCache = func(config *rest.Config, opts cache.Options) (_ cache.Cache, err error) {
-		m.Cache, err = ctrlcache.New(m.ctx, (*source.Handle)(m.factory).Source(), config, opts, newCache, opaque)
-		m.sink.Store(m.Cache)
+		parts := ctrlcache.Config{Source: m.source, Options: opts, HTTPClient: own}
+		if newCache != nil {
+			if parts.Given, err = newCache(config, opts); err != nil {
+				return nil, err
+			}
+		}
+		m.Cache, err = ctrlcache.New(m.ctx, parts)
 		return m, err
 	}
 }
@@ -148,7 +189,7 @@ func (m *managed) replaceClient(options *manager.Options) {
 			return nil, err
 		}
 		_, isOurs := opts.Cache.Reader.(*managed)
-		return m.Subscribing(made, *opts.Cache, !isOurs)
+		return m.Subscribing(m.Routed(made, newClient, opts), *opts.Cache, !isOurs)
 	}
 }
 

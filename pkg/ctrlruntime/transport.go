@@ -9,41 +9,54 @@ import (
 
 	"k8s.io/client-go/transport"
 
+	"github.com/duckwatch/duckwatch/internal/engine"
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
-// wrap is for every transport that is made from the manager's configuration.
-func (m *managed) wrap(next http.RoundTripper) http.RoundTripper {
+// wrapOwn is for the transport of the manager's client, which is known to lead to its cluster.
+func (m *managed) wrapOwn(next http.RoundTripper) http.RoundTripper {
 	if next == nil {
 		next = http.DefaultTransport
 	}
-	return writes.Observe(targetedReads{next}, func(context.Context) writes.Sink {
-		if sink := m.sink.Load(); sink != nil {
-			return sink
-		}
-		return nil
-	})
+	return targeted{writes.Observe(next, func(context.Context) writes.Sink { return m.source })}
 }
 
-// targetedReads keeps a read that goes straight to the server from being made with the
-// controller's rights when its context asks for a tenant's.
-type targetedReads struct{ next http.RoundTripper }
+// wrapAny is for every other transport that is made from the manager's configuration. A program
+// may have copied that and changed where it leads.
+func (m *managed) wrapAny(next http.RoundTripper) http.RoundTripper {
+	return targeted{writes.Observe(next, func(context.Context) writes.Sink {
+		if factory, ok := m.source.(*engine.Factory); ok {
+			return factory.Overhearing(nil)
+		}
+		return nil
+	})}
+}
+
+// targeted keeps a request from being made with the controller's rights, or in its cluster, when
+// its context asks for a tenant's.
+type targeted struct{ next http.RoundTripper }
 
 // WrappedRoundTripper lets client-go reach the connections underneath.
-func (t targetedReads) WrappedRoundTripper() http.RoundTripper { return t.next }
+func (t targeted) WrappedRoundTripper() http.RoundTripper { return t.next }
 
-var errOtherCluster = errors.New("this reader cannot go to the cluster of duck.WithCluster; read with the manager's GetClient, or with tracker.GetLive")
+var errOtherCluster = errors.New("this client cannot go to the cluster of duck.WithCluster; use the manager's GetClient or GetAPIReader, " +
+	"or a context that names no cluster")
 
-func (t targetedReads) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t targeted) RoundTrip(r *http.Request) (*http.Response, error) {
 	target := source.TargetOf(r.Context())
-	switch err := target.Err(); {
-	case r.Method != http.MethodGet || target == source.Target{}:
+	if target == (source.Target{}) {
 		return t.next.RoundTrip(r)
-	case err != nil:
+	}
+	err := target.Err()
+	if err == nil && target.Cluster != nil {
+		err = errOtherCluster
+	}
+	if err != nil {
+		if r.Body != nil {
+			_ = r.Body.Close()
+		}
 		return nil, err
-	case target.Cluster != nil:
-		return nil, errOtherCluster
 	}
 	// The configuration may impersonate somebody itself, and has added its headers by now.
 	r = r.Clone(r.Context())

@@ -8,8 +8,8 @@ import (
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 )
 
-// WithImpersonation returns a context whose reads are made as another user: tracked and
-// live ones, and those of a client from ctrlruntime.NewManager. Writes are not affected.
+// WithImpersonation returns a context whose requests are made as another user: tracked and
+// live reads, and every read and write of a manager from ctrlruntime.NewManager.
 //
 // The user gets a connection of its own, which starts with the first read and ends when it
 // has been idle for the idle grace. Nothing that one identity has read is shown to another.
@@ -21,8 +21,8 @@ func WithImpersonation(ctx context.Context, user rest.ImpersonationConfig) conte
 	return source.WithTarget(ctx, target)
 }
 
-// WithCluster returns a context whose reads go to another cluster. It composes with
-// [WithImpersonation], in either order. Writes are not affected.
+// WithCluster returns a context whose requests go to another cluster: the same ones that
+// [WithImpersonation] affects, with which it composes in either order.
 //
 // config may be built anew in every pass. Equal configurations under one name share a
 // connection, and fields that are functions or interfaces are not compared. When a tenant

@@ -1,8 +1,10 @@
 package duck
 
 import (
+	"context"
 	"net/http"
 
+	"github.com/duckwatch/duckwatch/internal/engine"
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
@@ -17,8 +19,14 @@ import (
 // factory returns anything older. The read has the write, or returns [ErrPending] and
 // wakes its observer when it has.
 //
-// If the answer to a write is lost, the server is asked what became of the object. A
-// dry run changes nothing.
+// The answer to a write is believed only by the connections to the server that gave it, as
+// proved by TLS. If it is lost, or comes from no server that the factory knows, the
+// context's cluster is asked what became of the object. A dry run changes nothing.
 func ObserveWrites(next http.RoundTripper) http.RoundTripper {
-	return writes.Observe(next, source.SinkOf)
+	return writes.Observe(next, func(ctx context.Context) writes.Sink {
+		if factory, ok := source.In(ctx).(*engine.Factory); ok {
+			return factory.Overhearing(source.TargetOf(ctx).Cluster)
+		}
+		return nil
+	})
 }

@@ -54,6 +54,9 @@ func (o *observer) Wake(subscription source.Subscription, change source.Change) 
 	w := wake{subscription: subscription, change: change.Type}
 	if object := cmp.Or(change.New, change.Old); object != nil {
 		w.namespace, w.name = object.Namespace, object.Name
+		if w.name == o.name && w.namespace == o.namespace && subscription.Query().ExceptObserver {
+			return
+		}
 	}
 	o.wake(w, change)
 }

@@ -86,7 +86,7 @@ func New(ctx context.Context, wake func(types.NamespacedName), opts ...Option) *
 	}
 	var handle *source.Handle
 	if handle, t.sourceErr = source.From(ctx); t.sourceErr == nil {
-		t.source, t.values = handle.Source(), source.With(t.values, handle)
+		t.source, t.values = handle.Source(), source.Leave(t.values, handle)
 	}
 	context.AfterFunc(ctx, t.stop)
 	return t

@@ -3,8 +3,6 @@ package source
 import (
 	"context"
 	"errors"
-
-	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 // A Handle holds a Source. duck.InformerFactory is defined as this type, so
@@ -31,6 +29,7 @@ type holder struct {
 	handle  *Handle
 	provide Provider
 	fake    bool
+	left    bool
 }
 
 // With returns a context that holds h.
@@ -71,17 +70,26 @@ func From(ctx context.Context) (*Handle, error) {
 	return h.provide(ctx)
 }
 
-// In returns the Source of a context that was made by With, or else otherwise.
-func In(ctx context.Context, otherwise Source) Source {
+// In returns the Source of a context that was made by With, as that of a pass is, or nil. It
+// never has a Provider build one.
+func In(ctx context.Context) Source {
 	if h, ok := ctx.Value(providerKey{}).(*holder); ok && h.handle != nil {
 		return h.handle.source
 	}
-	return otherwise
+	return nil
 }
 
-// SinkOf returns the Source of a context that was made by With, as that of a pass is,
-// or nil. It never has a Provider build one.
-func SinkOf(ctx context.Context) writes.Sink { return In(ctx, nil) }
+// Leave is With for the factory of a manager or a controller, in the contexts that it hands out.
+func Leave(ctx context.Context, h *Handle) context.Context {
+	return context.WithValue(ctx, providerKey{}, &holder{handle: h, left: true})
+}
+
+// Given reports whether the program has put a Handle in ctx. One that was only left there may be
+// for another cluster, so a manager that starts with ctx must not take it over.
+func Given(ctx context.Context) bool {
+	h, ok := ctx.Value(providerKey{}).(*holder)
+	return ok && !h.left
+}
 
 type tenantKey struct{}
 

@@ -42,6 +42,8 @@ type Query struct {
 	// the manager's client, and not through package tracker. The limits on references and on
 	// the process's bytes neither count nor refuse it.
 	OfHost bool
+	// ExceptObserver says that a change to the object with the observer's own name is owed no wake.
+	ExceptObserver bool
 	// Stock is set for a read of the manager's client. It is the widest scope around the query
 	// whose every object controller-runtime's own cache would download, or zero if there is none.
 	Stock plan.Width

@@ -22,6 +22,8 @@ type WatchStatus struct {
 	// Registered is set when a registered informer stands in for the watch.
 	Registered bool `json:"registered,omitempty"`
 
+	// Informer is set for the watch of one of the factory's own informers.
+	Informer bool `json:"informer,omitempty"`
 	// State is "Pending", "Live", "Reconnecting" (reads get the last known
 	// values), or the reason of the error that reads get.
 	State string    `json:"state"`
@@ -71,4 +73,28 @@ type TenantStatus struct {
 	Watches     int    `json:"watches"`
 	Connections int    `json:"connections"`
 	Bytes       int    `json:"bytes"`
+}
+
+// An InformerStatus says how one of the factory's own informers holds its objects.
+type InformerStatus struct {
+	// Kind is written as Kind.group, and Type is the Go type that its objects are decoded into.
+	Kind    string `json:"kind"`
+	Version string `json:"version"`
+	Type    string `json:"type"`
+
+	Decoded Held `json:"decoded"`
+	Packed  Held `json:"packed"`
+	Dropped Held `json:"dropped"`
+	// Requests counts those made for the data of dropped objects. Inexact counts the old objects
+	// and tombstones that handlers got without their data, because the server no longer had it.
+	Requests int64 `json:"requests"`
+	Inexact  int64 `json:"inexact"`
+	// Dependents counts the references that it answers for.
+	Dependents int `json:"dependents"`
+}
+
+// Held counts objects. The bytes of decoded ones are those of their encoding, and the Go values take more.
+type Held struct {
+	Objects int `json:"objects"`
+	Bytes   int `json:"bytes"`
 }

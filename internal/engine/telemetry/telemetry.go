@@ -66,6 +66,7 @@ func (m *Metrics) labelled(labels ...attribute.KeyValue) metric.MeasurementOptio
 // A Gauges is the engine's state at the time of a scrape.
 type Gauges struct {
 	Watches     []source.WatchStatus
+	Informers   []source.InformerStatus
 	References  int
 	Objects     int
 	Connections int

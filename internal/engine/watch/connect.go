@@ -41,10 +41,11 @@ func (w *Watch) connect(ctx context.Context, lifetime time.Duration) (kubeapi.St
 
 func (w *Watch) target(verb string, format shape.Format) kubeapi.Target {
 	w.verb, w.format = verb, format
-	return kubeapi.Target{Resource: w.spec.Resource, Scope: w.spec.Scope, Format: format, AnyDepth: w.anyDepth}
+	return kubeapi.Target{Resource: w.spec.Resource, Scope: w.spec.Scope, Fields: w.spec.Fields, Format: format, AnyDepth: w.anyDepth}
 }
 
 func (w *Watch) open(ctx context.Context, opts kubeapi.WatchOptions) (kubeapi.Stream, error) {
+	opts.NoBookmarks = w.spec.NoBookmarks
 	return w.shared.Server.Watch(ctx, w.target("watch", w.sink.Format()), opts)
 }
 
@@ -180,8 +181,9 @@ func (w *Watch) stream(ctx context.Context, initial Initial) (kubeapi.Stream, st
 		case event.InitialEventsEnd && err == nil:
 			return stream, event.Version, nil
 		case event.Type == apiwatch.Added:
-			stall.Reset(w.shared.StallTimeout)
+			stall.Stop() // the time that the sink takes is not the server's
 			err = initial.Add(event.Raw)
+			stall.Reset(w.shared.StallTimeout)
 		case event.Type == apiwatch.Modified:
 			err = initial.Add(event.Raw)
 		case event.Type == apiwatch.Deleted:

@@ -1,74 +1,113 @@
-// Package ctrlcache is a controller-runtime cache that reads on demand whatever has no
-// informer. Its reads see the process's own writes, and in a pass they subscribe.
+// Package ctrlcache fits the engine to controller-runtime's cache.Cache. It translates options,
+// reads and errors, and holds no objects. A kind is read from its informer if it has one, and
+// otherwise on demand. Reads see the process's own writes, and in a pass they subscribe.
 package ctrlcache
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/duckwatch/duckwatch/internal/engine"
+	"github.com/duckwatch/duckwatch/internal/engine/informer"
 	"github.com/duckwatch/duckwatch/internal/engine/source"
-	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
-// A Cache is a cache.Cache, and the writes.Sink of its manager's clients.
-type Cache struct {
-	// Cache is controller-runtime's own, which runs the informers.
-	cache.Cache
+// A Config says what a Cache is made of.
+type Config struct {
+	Source source.Source
+	// Options have a Scheme and a Mapper.
+	Options cache.Options
+	// HTTPClient is the program's own for the cache, or nil. It may have other credentials than
+	// Source, so every kind that is read then gets an informer.
+	HTTPClient *http.Client
+	// Given is a cache of the program's own, or nil. It then runs the informers, and answers
+	// every read that is for the manager's own cluster and identity.
+	Given cache.Cache
+}
 
+// A Cache is a cache.Cache.
+type Cache struct {
 	ctx     context.Context // the lifetime of leases and waits
 	source  source.Source
 	options options
-	// live reads from the server.
-	live      client.Reader
-	server    string
-	started   atomic.Bool
-	deletions writes.Deletions
+	over    *http.Client
+	given   cache.Cache
+	// factory is source, unless that is the fake.
+	factory *engine.Factory
+
+	// started is closed by Start.
+	started chan struct{}
+	running sync.WaitGroup
 
 	mu    sync.RWMutex
 	kinds map[kindKey]*kind
-	// informersChanged is closed, and replaced, when a kind gets an informer.
-	informersChanged chan struct{}
+	// runCtx is that of Start, or nil before.
+	runCtx    context.Context
+	followers []*Follower
 }
 
-var _ writes.Sink = (*Cache)(nil)
+var _ cache.Cache = (*Cache)(nil)
 
-// New takes what a cache.NewCacheFunc takes. newCache makes the cache of the informers.
-// opaque says that it may hold other objects than opts say, or have other credentials
-// than s, and so no kind is read on demand.
-func New(ctx context.Context, s source.Source, config *rest.Config, opts cache.Options, newCache cache.NewCacheFunc, opaque bool) (*Cache, error) {
-	c := &Cache{ctx: ctx, source: s, kinds: map[kindKey]*kind{}, informersChanged: make(chan struct{})}
-	var err error
-	if c.options, err = newOptions(opts, opaque); err != nil {
-		return nil, err
+// New returns a cache whose reads on demand end with ctx.
+func New(ctx context.Context, config Config) (_ *Cache, err error) {
+	c := &Cache{ctx: ctx, source: config.Source, over: config.HTTPClient, given: config.Given, started: make(chan struct{}), kinds: map[kindKey]*kind{}}
+	if c.factory, _ = c.source.(*engine.Factory); c.factory == nil && c.given == nil {
+		return nil, errors.New("the fake informer factory runs no informers")
 	}
-	if c.Cache, err = newCache(config, opts); err != nil {
-		return nil, err
-	}
-	base, _, err := rest.DefaultServerUrlFor(config)
-	if err != nil {
-		return nil, fmt.Errorf("reading the API server's address: %w", err)
-	}
-	c.server = writes.ServerOf(base)
-	c.live, err = client.New(config, client.Options{HTTPClient: opts.HTTPClient, Scheme: opts.Scheme, Mapper: opts.Mapper})
+	c.options, err = newOptions(config.Options)
 	return c, err
 }
 
 // Start runs the informers until ctx ends.
 func (c *Cache) Start(ctx context.Context) error {
-	c.started.Store(true)
-	return c.Cache.Start(ctx)
+	c.mu.Lock()
+	if c.runCtx != nil {
+		c.mu.Unlock()
+		return errors.New("the cache has been started already")
+	}
+	c.runCtx = ctx
+	for _, k := range c.kinds {
+		if i := k.informer.Load(); i != nil {
+			c.run(i.Informer)
+		}
+	}
+	close(c.started)
+	c.mu.Unlock()
+	if c.given != nil {
+		return c.given.Start(ctx)
+	}
+
+	<-ctx.Done()
+	c.mu.Lock()
+	c.mu.Unlock() //nolint:staticcheck,gocritic // no call of run is under way now, and later ones see that ctx has ended
+	c.running.Wait()
+	return nil
+}
+
+// run needs mu.
+func (c *Cache) run(i *informer.Informer) {
+	if ctx := c.runCtx; ctx != nil && ctx.Err() == nil {
+		c.running.Go(func() { i.RunWithContext(ctx) })
+	}
+}
+
+func (c *Cache) hasStarted() bool {
+	select {
+	case <-c.started:
+		return true
+	default:
+		return false
+	}
 }
 
 // kindOf returns the kind of an object, or of a list's items.
@@ -96,106 +135,6 @@ func (c *Cache) kind(key kindKey) *kind {
 		c.kinds[key] = &kind{kindKey: key, cache: c}
 	}
 	return c.kinds[key]
-}
-
-// GetInformer has the kind's reads use the informer from then on.
-func (c *Cache) GetInformer(ctx context.Context, object client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	k, err := c.kindOf(object, false)
-	if err == nil {
-		_, err = k.ensureInformer(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return c.Cache.GetInformer(ctx, object, opts...)
-}
-
-// GetInformerForKind is GetInformer for the scheme's type.
-func (c *Cache) GetInformerForKind(ctx context.Context, gvk schema.GroupVersionKind, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	object, err := kindKey{gvk, typed}.newObject(c.options.Scheme)
-	if err != nil {
-		return nil, err
-	}
-	return c.GetInformer(ctx, object, opts...)
-}
-
-// IndexField needs an informer, as GetInformer does.
-func (c *Cache) IndexField(ctx context.Context, object client.Object, field string, extract client.IndexerFunc) error {
-	k, err := c.kindOf(object, false)
-	if err != nil {
-		return err
-	}
-	i, err := k.ensureInformer(ctx)
-	if err == nil {
-		err = c.Cache.IndexField(ctx, object, field, extract)
-	}
-	if err == nil {
-		i.subscriptions.addIndex(field, extract)
-	}
-	return err
-}
-
-// RemoveInformer has the kind read on demand again.
-func (c *Cache) RemoveInformer(ctx context.Context, object client.Object) error {
-	k, err := c.kindOf(object, false)
-	if err != nil {
-		return err
-	}
-	if i := k.informer.Swap(nil); i != nil {
-		i.stop()
-		i.subscriptions.wakeAll()
-	}
-	return c.Cache.RemoveInformer(ctx, object)
-}
-
-// informers returns those that are running, and a channel that is closed once there
-// are more.
-func (c *Cache) informers(keep func(*informer) bool) (found []*informer, more <-chan struct{}) {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	for _, k := range c.kinds {
-		if i := k.informer.Load(); i != nil && keep(i) {
-			found = append(found, i)
-		}
-	}
-	return found, c.informersChanged
-}
-
-// AwaitInformer returns an object for which GetInformer gives an informer of the kind
-// that somebody else has asked for. It returns nil if ctx ends before there is one.
-func (c *Cache) AwaitInformer(ctx context.Context, gk schema.GroupKind) client.Object {
-	for {
-		found, more := c.informers(func(i *informer) bool { return i.kind.gvk.GroupKind() == gk })
-		if len(found) > 0 {
-			return found[0].newObject()
-		}
-		select {
-		case <-more:
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}
-
-func (c *Cache) informersOf(resource schema.GroupResource) []*informer {
-	found, _ := c.informers(func(i *informer) bool { return i.resource == resource })
-	return found
-}
-
-// Follows reports whether the factory or an informer may hold the resource.
-func (c *Cache) Follows(resource schema.GroupResource) bool {
-	return c.source.Follows(resource) || len(c.informersOf(resource)) > 0
-}
-
-// Wrote has later reads wait for the write, wherever they are served from.
-func (c *Cache) Wrote(w writes.Write) {
-	c.source.Wrote(w)
-	if w = w.On(c.server); w.Outcome == writes.Deleted {
-		c.deletions.Add(w.Object.UID)
-	}
-	for _, i := range c.informersOf(w.Resource.GroupResource()) {
-		i.wrote(w)
-	}
 }
 
 // Namespaces returns those that the cache is confined to for a kind, or nil.

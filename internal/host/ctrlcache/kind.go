@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/duckwatch/duckwatch/internal/engine/informer"
 	"github.com/duckwatch/duckwatch/internal/engine/plan"
 	"github.com/duckwatch/duckwatch/internal/host/ondemand"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
@@ -80,20 +81,23 @@ func newOf[T runtime.Object](scheme *runtime.Scheme, gvk schema.GroupVersionKind
 type kind struct {
 	kindKey
 	cache *Cache
-	// informer is nil while the kind is read on demand.
-	informer atomic.Pointer[informer]
-	// hasSibling says that the kind has, or had, an informer in another form.
-	hasSibling atomic.Bool
+	// informer is nil while the kind is read on demand. It is set under the cache's mutex.
+	informer atomic.Pointer[informed]
 
-	// mu is held while informer or layout is made.
+	// mu guards the rest, and is held while layout is made.
 	mu     sync.Mutex
 	layout atomic.Pointer[layout]
+	// indexes are those of IndexField, by field. The map is replaced, and never modified.
+	indexes map[string]client.IndexerFunc
+	// given holds the subscriptions to the program's own cache, once there are any.
+	given *informer.Subscriptions
 	// elsewhere is the layout in other clusters.
 	elsewhere *layout
 }
 
 // A layout is how a kind is read on demand.
 type layout struct {
+	kind *kind
 	// resource is zero if the kind is not served, and namespaced is then a guess.
 	resource   schema.GroupVersionResource
 	namespaced bool
@@ -114,13 +118,13 @@ type part struct {
 // layoutOf returns that for the cluster of ctx. The manager's options are about its own
 // cluster, so none applies to another.
 func (k *kind) layoutOf(ctx context.Context) (*layout, error) {
-	if !k.cache.elsewhere(ctx) {
+	if !elsewhere(ctx) {
 		return k.ownLayout(ctx)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.elsewhere == nil {
-		l := &layout{namespaced: true} // the engine ignores the namespace of a kind that has none
+		l := &layout{kind: k, namespaced: true} // the engine ignores the namespace of a kind that has none
 		if err := k.addReaders(l, configs{cache.AllNamespaces: {}}, func(string) plan.Width { return 0 }); err != nil {
 			return nil, err
 		}
@@ -140,9 +144,9 @@ func (k *kind) ownLayout(ctx context.Context) (*layout, error) {
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	next := layout{namespaced: true}
+	next := layout{kind: k, namespaced: true}
 	if err == nil {
-		next = layout{resource: mapping.Resource, namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace}
+		next = layout{kind: k, resource: mapping.Resource, namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace}
 	}
 	switch known = k.layout.Load(); {
 	case known != nil && (err != nil || !known.resource.Empty()):
@@ -169,7 +173,7 @@ func (k *kind) addReaders(l *layout, all configs, downloads func(namespace strin
 		return ondemand.NewReader(c.ctx, ondemand.Config{Source: c.source, Kind: gvk, Shape: s, ClusterScoped: !l.namespaced, Stock: stock, Lease: Lease})
 	}
 	l.follower = newReader(k.gvk.GroupKind().WithVersion(""), shape.Metadata, 0)
-	l.parts, l.needsInformer = map[string]*part{}, c.options.opaque || c.options.ReaderFailOnMissingInformer
+	l.parts, l.needsInformer = map[string]*part{}, c.over != nil
 	for namespace, config := range all {
 		decoding := &shape.Decoding{ManagedFields: true, Transform: config.Transform}
 		l.parts[namespace] = &part{config, newReader(k.gvk, shape.Decoded(reflect.TypeOf(example).Elem(), decoding), downloads(namespace))}
@@ -177,29 +181,4 @@ func (k *kind) addReaders(l *layout, all configs, downloads func(namespace strin
 		l.needsInformer = l.needsInformer || selectsByField(config)
 	}
 	return nil
-}
-
-// ensureInformer returns the kind's informer, new if need be. It does not wait for a sync.
-func (k *kind) ensureInformer(ctx context.Context) (*informer, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if i := k.informer.Load(); i != nil {
-		return i, nil
-	}
-	i, err := newInformer(ctx, k)
-	if err != nil {
-		return nil, err
-	}
-	k.informer.Store(i)
-	c := k.cache
-	for _, f := range [...]form{typed, untyped, onlyMetadata} {
-		if f != k.form {
-			c.kind(kindKey{k.gvk, f}).hasSibling.Store(true)
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	close(c.informersChanged)
-	c.informersChanged = make(chan struct{})
-	return i, nil
 }

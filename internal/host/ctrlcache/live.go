@@ -40,9 +40,9 @@ func (c *Cache) Subscribing(inner client.Client, options client.CacheOptions, ow
 }
 
 // cannotServe reports whether the client has no way to the connection of ctx. Its requests
-// can impersonate, but not go to another cluster or factory, and a program's own reader does neither.
+// can impersonate, but not go to another cluster, and a program's own reader does neither.
 func (s *subscribingClient) cannotServe(ctx context.Context) bool {
-	return s.cache.elsewhere(ctx) || s.ownReader && source.TargetOf(ctx).Identity != nil
+	return elsewhere(ctx) || s.ownReader && source.TargetOf(ctx).Identity != nil
 }
 
 // bypassing returns the kind of a read that is in a pass and bypasses the cache, or nil.
@@ -76,7 +76,7 @@ func (s *subscribingClient) List(ctx context.Context, out client.ObjectList, opt
 	}
 	if k := s.bypassing(ctx, out, true); k != nil {
 		options := new(client.ListOptions).ApplyOptions(opts)
-		if err := k.follow(ctx, client.ObjectKey{Namespace: options.Namespace}, options); err != nil {
+		if err := k.follow(k.exceptObserver(ctx), client.ObjectKey{Namespace: options.Namespace}, options); err != nil {
 			return k.translate(ctx, err)
 		}
 	}
@@ -110,6 +110,9 @@ func (k *kind) follow(ctx context.Context, key client.ObjectKey, list *client.Li
 			selector = nil
 		}
 		_, err = l.follower.List(ctx, key.Namespace, selector)
+	}
+	if cannotWatch(err) {
+		noteUnwatched(ctx)
 	}
 	if failure.ReasonOf(err) == failure.Refused || ctx.Err() != nil {
 		return err

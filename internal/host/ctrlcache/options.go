@@ -3,27 +3,39 @@ package ctrlcache
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
+	"time"
 
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
+	"github.com/duckwatch/duckwatch/internal/engine/informer"
 	"github.com/duckwatch/duckwatch/internal/engine/plan"
 )
 
 type options struct {
 	cache.Options
 	byKind map[schema.GroupVersionKind]cache.ByObject
-	opaque bool
 }
 
-func newOptions(opts cache.Options, opaque bool) (options, error) {
-	o := options{Options: opts, byKind: map[schema.GroupVersionKind]cache.ByObject{}, opaque: opaque}
+func newOptions(opts cache.Options) (options, error) {
+	o := options{Options: opts, byKind: map[schema.GroupVersionKind]cache.ByObject{}}
 	for object, by := range opts.ByObject {
 		gvk, err := apiutil.GVKForObject(object, opts.Scheme)
 		if err != nil {
 			return o, fmt.Errorf("looking up the kind of %T in Cache.ByObject: %w", object, err)
+		}
+		switch namespaced, err := apiutil.IsGVKNamespaced(gvk, opts.Mapper); {
+		case err != nil:
+			return o, fmt.Errorf("finding out whether %T in Cache.ByObject has namespaces: %w", object, err)
+		case !namespaced && by.Namespaces != nil:
+			return o, fmt.Errorf("%T in Cache.ByObject is not namespaced, but has Namespaces", object)
 		}
 		o.byKind[gvk] = by
 	}
@@ -37,10 +49,14 @@ type configs map[string]cache.Config
 // configsOf applies the defaults, in the order that cache.Options documents.
 func (o options) configsOf(gvk schema.GroupVersionKind, namespaced bool) configs {
 	by := o.byKind[gvk]
-	ofKind := cache.Config{LabelSelector: by.Label, FieldSelector: by.Field, Transform: by.Transform, UnsafeDisableDeepCopy: by.UnsafeDisableDeepCopy}
+	ofKind := cache.Config{
+		LabelSelector: by.Label, FieldSelector: by.Field, Transform: by.Transform, UnsafeDisableDeepCopy: by.UnsafeDisableDeepCopy,
+		SyncPeriod: by.SyncPeriod, EnableWatchBookmarks: by.EnableWatchBookmarks,
+	}
 	ofAll := cache.Config{
 		LabelSelector: o.DefaultLabelSelector, FieldSelector: o.DefaultFieldSelector,
 		Transform: o.DefaultTransform, UnsafeDisableDeepCopy: o.DefaultUnsafeDisableDeepCopy,
+		SyncPeriod: o.SyncPeriod, EnableWatchBookmarks: o.DefaultEnableWatchBookmarks,
 	}
 	namespaces := by.Namespaces
 	if namespaces == nil {
@@ -54,6 +70,31 @@ func (o options) configsOf(gvk schema.GroupVersionKind, namespaced bool) configs
 		all[namespace] = firstSet(own, ofKind, o.DefaultNamespaces[namespace], ofAll)
 	}
 	return all
+}
+
+// defaultSyncPeriod is controller-runtime's, which also spreads each period by a tenth either way.
+const defaultSyncPeriod = 10 * time.Hour
+
+// scopes returns those of the kind's informer.
+func (all configs) scopes() map[string]informer.Scope {
+	scopes := map[string]informer.Scope{}
+	for namespace, c := range all {
+		var byField []fields.Selector
+		for _, other := range slices.Sorted(maps.Keys(all)) {
+			if namespace == cache.AllNamespaces && other != namespace {
+				byField = append(byField, fields.OneTermNotEqualSelector("metadata.namespace", other))
+			}
+		}
+		if selectsByField(c) {
+			byField = append(byField, c.FieldSelector)
+		}
+		period := ptr.Deref(c.SyncPeriod, defaultSyncPeriod)
+		scopes[namespace] = informer.Scope{
+			Labels: c.LabelSelector, Fields: fields.AndSelectors(byField...), Transform: c.Transform,
+			Resync: wait.Jitter(period-period/10, 2.0/9), NoBookmarks: !ptr.Deref(c.EnableWatchBookmarks, true),
+		}
+	}
+	return scopes
 }
 
 // downloads returns the widest scope whose every object the config of a namespace caches, or
@@ -81,6 +122,7 @@ func firstSet(all ...cache.Config) (merged cache.Config) {
 			merged.Transform = c.Transform
 		}
 		merged.UnsafeDisableDeepCopy = cmp.Or(merged.UnsafeDisableDeepCopy, c.UnsafeDisableDeepCopy)
+		merged.SyncPeriod, merged.EnableWatchBookmarks = cmp.Or(merged.SyncPeriod, c.SyncPeriod), cmp.Or(merged.EnableWatchBookmarks, c.EnableWatchBookmarks)
 	}
 	return merged
 }

@@ -55,7 +55,7 @@ func NewReader(ctx context.Context, config Config) *Reader {
 // cluster-scoped kind. A name that no object can have is simply not found.
 func (r *Reader) Get(ctx context.Context, namespace, name string) (found *shape.Object, err error) {
 	// Most reads end here.
-	if name != "" && source.PassOf(ctx) == nil && r.isOwn(ctx) {
+	if name != "" && source.PassOf(ctx) == nil && isOwn(ctx) {
 		if l := r.leases.held(leaseKey{scope: kinds.Scope{Namespace: namespace, Name: name}}); l != nil {
 			if found, err := l.subscription.Get("", ""); err == nil {
 				return found, nil
@@ -95,7 +95,24 @@ func (r *Reader) List(ctx context.Context, namespace string, selector labels.Sel
 		found, err = s.List()
 		return err
 	})
+	if namespace != "" && len(found) > 0 && found[0].Namespace == "" { // the engine ignores the namespace of a kind that has none
+		return nil, err
+	}
 	return found, err
+}
+
+// FetchOne is Get from the server.
+func (r *Reader) FetchOne(ctx context.Context, namespace, name string) (*shape.Object, error) {
+	scope := kinds.Scope{Namespace: namespace, Name: name}
+	connection, err := r.connect(ctx, scope)
+	if err != nil {
+		return nil, err
+	}
+	found, err := connection.Fetch(ctx, r.query(connection, scope))
+	if err != nil {
+		return nil, err
+	}
+	return found[0], nil
 }
 
 // Fetch is List from the server, with the text of a field selector.
@@ -114,9 +131,7 @@ func (r *Reader) Fetch(ctx context.Context, namespace string, selector labels.Se
 }
 
 // isOwn reports whether ctx leaves its reads to the own connection of the Reader's Source.
-func (r *Reader) isOwn(ctx context.Context) bool {
-	return source.TargetOf(ctx) == source.Target{} && source.In(ctx, r.config.Source) == r.config.Source
-}
+func isOwn(ctx context.Context) bool { return source.TargetOf(ctx) == source.Target{} }
 
 // connect takes a read outside a pass to be for the tenant whose namespace it reads.
 func (r *Reader) connect(ctx context.Context, scope kinds.Scope) (source.Connection, error) {
@@ -127,7 +142,7 @@ func (r *Reader) connect(ctx context.Context, scope kinds.Scope) (source.Connect
 	if source.PassOf(ctx) != nil {
 		tenant = source.Tenant(ctx)
 	}
-	return source.Connect(source.In(ctx, r.config.Source), source.TargetOf(ctx), tenant)
+	return source.Connect(r.config.Source, source.TargetOf(ctx), tenant)
 }
 
 func (r *Reader) query(from source.Connection, scope kinds.Scope) source.Query {
@@ -153,7 +168,7 @@ func (r *Reader) read(ctx context.Context, scope kinds.Scope, look func(source.S
 		}
 	}
 	key := leaseKey{scope: scope}
-	if !r.isOwn(ctx) {
+	if !isOwn(ctx) {
 		key.connection = connection
 	}
 	l, release := r.leases.hold(key, q)

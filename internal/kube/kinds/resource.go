@@ -2,6 +2,7 @@ package kinds
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -120,10 +121,13 @@ func (r Resource) Unavailable(s Scope, cause string) error {
 	return failure.New(failure.Unavailable, "cannot read %s: %s", r.Describe(s), cause)
 }
 
-// Unwatchable is the error for a kind that has no watch verb.
+// ErrUnwatchable is matched by the error for a kind that has no watch verb.
+var ErrUnwatchable = errors.New("the server has no watch verb for it")
+
+// Unwatchable is that error.
 func (r Resource) Unwatchable() error {
 	return failure.New(failure.Unavailable,
-		"cannot watch %s: the server has no watch verb for it; read it with tracker.GetLive", r.GroupResource())
+		"cannot watch %s: %v; read it with tracker.GetLive", r.GroupResource(), ErrUnwatchable).Also(ErrUnwatchable)
 }
 
 // Missing is the error for an object that does not exist.

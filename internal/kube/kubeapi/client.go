@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,6 +21,8 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
+
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 // A Client talks to one API server. It repeats a request only when it was
@@ -29,6 +32,7 @@ type Client struct {
 	http  *http.Client
 	base  *url.URL
 	conns *connections
+	peer  *atomic.Pointer[writes.Peer]
 	// stall is how long the server may stay silent about discovery or rules.
 	stall    time.Duration
 	warnings *warnings
@@ -77,14 +81,13 @@ func New(config *rest.Config, stall time.Duration) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("setting up the connection to the API server: %w", err)
 	}
+	peer := new(atomic.Pointer[writes.Peer])
+	peer.Store(&writes.Peer{Address: writes.AddressOf(base)})
 	return &Client{
-		http: client, base: base, conns: conns, stall: stall, warnings: newWarnings(config), redactor: newRedactor(config, base),
+		http: client, base: base, conns: conns, peer: peer, stall: stall, warnings: newWarnings(config), redactor: newRedactor(config, base),
 		user: config.Impersonate, core: document{path: "api"}, groups: document{path: "apis"},
 	}, nil
 }
-
-// Base returns the server's address.
-func (c *Client) Base() *url.URL { return c.base }
 
 // RefuseRedirects keeps a server from sending the client, with its credentials, to an
 // address that nobody has checked. It must come before any request.
@@ -151,6 +154,7 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 		return nil, c.unquoted(err)
 	}
 	body.ReadCloser, resp.Body = resp.Body, body
+	c.notePeer(resp)
 	c.warnings.pass(ctx, resp.Header, c.redactor)
 	if resp.StatusCode >= http.StatusMultipleChoices && resp.StatusCode != http.StatusNotModified {
 		defer body.Close()

@@ -17,7 +17,8 @@ import (
 // As returns a client that shares this one's sockets, and impersonates a user. Only the
 // original may Discover.
 func (c *Client) As(user rest.ImpersonationConfig) *Client {
-	as := &Client{http: new(*c.http), base: c.base, conns: c.conns, stall: c.stall, warnings: c.warnings, redactor: c.redactor, user: user, Cluster: c.Cluster}
+	as := c.Over(new(*c.http))
+	as.user = user
 	as.http.Transport = transport.NewImpersonatingRoundTripper(transport.ImpersonationConfig(user), cmp.Or(c.http.Transport, http.DefaultTransport))
 	return as
 }

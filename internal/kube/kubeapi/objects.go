@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,7 +30,7 @@ type Target struct {
 	Resource kinds.Resource
 	Scope    kinds.Scope
 	Format   shape.Format
-	// Fields is the text of a field selector, for a scope that has no name.
+	// Fields is the text of a field selector.
 	Fields string
 	// AnyDepth is shape.Decoder's. It is worth its cost after a garbled response.
 	AnyDepth bool
@@ -48,12 +49,16 @@ func (t Target) path() []string {
 
 func (t Target) selectors() url.Values {
 	query := url.Values{}
+	var byField []string
 	if t.Scope.Name != "" {
 		// This is also the only form that a Role with resourceNames allows.
-		query.Set("fieldSelector", fields.OneTermEqualSelector(metav1.ObjectNameField, t.Scope.Name).String())
+		byField = append(byField, fields.OneTermEqualSelector(metav1.ObjectNameField, t.Scope.Name).String())
 	}
 	if t.Fields != "" {
-		query.Set("fieldSelector", t.Fields)
+		byField = append(byField, t.Fields)
+	}
+	if len(byField) > 0 {
+		query.Set("fieldSelector", strings.Join(byField, ","))
 	}
 	if t.Scope.Selector != "" {
 		query.Set("labelSelector", t.Scope.Selector)
@@ -85,8 +90,10 @@ type ListOptions struct {
 	// one. Without it the read is consistent. It is never "0", at which the server
 	// may ignore the limit.
 	NotOlderThan string
-	Limit        int
-	Continue     string
+	// Exact asks for the state at a version of the last few minutes.
+	Exact    string
+	Limit    int
+	Continue string
 }
 
 // List reads one page.
@@ -96,6 +103,9 @@ func (c *Client) List(ctx context.Context, t Target, opts ListOptions, each func
 	switch {
 	case opts.Continue != "":
 		query.Set("continue", opts.Continue)
+	case opts.Exact != "":
+		query.Set("resourceVersion", opts.Exact)
+		query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchExact))
 	case opts.NotOlderThan != "":
 		query.Set("resourceVersion", opts.NotOlderThan)
 		query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))
@@ -119,7 +129,11 @@ const (
 
 // ListAll reads every page, and returns the list's resourceVersion.
 func ListAll(ctx context.Context, server Server, t Target, notOlderThan string, each func(*shape.Raw) error) (string, error) {
-	opts := ListOptions{NotOlderThan: notOlderThan}
+	return ListFrom(ctx, server, t, ListOptions{NotOlderThan: notOlderThan}, each)
+}
+
+// ListFrom is ListAll with the options of the first page, of which it sets the limit.
+func ListFrom(ctx context.Context, server Server, t Target, opts ListOptions, each func(*shape.Raw) error) (string, error) {
 	for seen := 0; ; {
 		opts.Limit = min(max(MinPage, seen/2), MaxPage)
 		page, err := server.List(ctx, t, opts, func(raw *shape.Raw) error {
@@ -142,6 +156,8 @@ type WatchOptions struct {
 	// Timeout, if a second or more, has the server end the watch. It sends a
 	// bookmark shortly before.
 	Timeout time.Duration
+	// NoBookmarks is for a watch that is not Initial.
+	NoBookmarks bool
 }
 
 // A Stream is an open watch. It ends with the context that opened it.
@@ -155,7 +171,7 @@ type Stream interface {
 func (c *Client) Watch(ctx context.Context, t Target, opts WatchOptions) (Stream, error) {
 	query := t.selectors()
 	query.Set("watch", "true")
-	query.Set("allowWatchBookmarks", "true")
+	query.Set("allowWatchBookmarks", strconv.FormatBool(opts.Initial || !opts.NoBookmarks))
 	if opts.Initial {
 		query.Set("sendInitialEvents", "true")
 		query.Set("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan))

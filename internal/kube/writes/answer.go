@@ -50,7 +50,36 @@ var statusKind = schema.GroupVersionKind{Version: "v1", Kind: "Status"}
 // maxAskedByName is how many objects of a deleted collection are asked about one by one.
 const maxAskedByName = 8
 
-func notTerminating(item metav1.PartialObjectMetadata) bool { return item.DeletionTimestamp == nil }
+// deletedAll takes the items that the deletion of a collection answers with, which are from before it.
+func (r request) deletedAll(items []metav1.PartialObjectMetadata) (all []Write) {
+	options, _ := r.deleteOptions()
+	changed := 0
+	for i := range items {
+		m := &items[i].ObjectMeta
+		w := r.left(m)
+		if changes(options, m) {
+			changed++
+			w.Outcome, w.Object.ResourceVersion = Unknown, ""
+		}
+		all = append(all, w)
+	}
+	if changed > maxAskedByName {
+		return r.lost()
+	}
+	return all
+}
+
+// changes reports whether a deletion does anything to an object. For one that is being deleted
+// already it can shorten the grace period, and set the garbage collector's finalizers.
+func changes(options metav1.DeleteOptions, m *metav1.ObjectMeta) bool {
+	differs := func(policy metav1.DeletionPropagation, finalizer string) bool {
+		return options.PropagationPolicy != nil && (*options.PropagationPolicy == policy) != slices.Contains(m.Finalizers, finalizer)
+	}
+	return m.DeletionTimestamp == nil || options.OrphanDependents != nil || //nolint:staticcheck // the server still honours it
+		options.GracePeriodSeconds != nil && *options.GracePeriodSeconds < ptr.Deref(m.DeletionGracePeriodSeconds, 0) ||
+		differs(metav1.DeletePropagationOrphan, metav1.FinalizerOrphanDependents) ||
+		differs(metav1.DeletePropagationForeground, metav1.FinalizerDeleteDependents)
+}
 
 // answered returns what a request that succeeded has done.
 func (r request) answered(body []byte, contentType string) []Write {
@@ -64,16 +93,12 @@ func (r request) answered(body []byte, contentType string) []Write {
 			return r.lost()
 		}
 		w.Outcome, w.Object.UID = Deleted, string(status.Details.UID)
-	case r.Method == http.MethodDelete && r.name == "":
+	case r.deletesCollection():
 		var list metav1.PartialObjectMetadataList
-		if answer.decode(&list) != nil || len(list.Items) > maxAskedByName && slices.ContainsFunc(list.Items, notTerminating) {
+		if answer.decode(&list) != nil {
 			return r.lost()
 		}
-		all := make([]Write, len(list.Items))
-		for i := range list.Items {
-			all[i] = r.left(&list.Items[i].ObjectMeta)
-		}
-		return all
+		return r.deletedAll(list.Items)
 	default:
 		var object metav1.PartialObjectMetadata
 		if answer.decode(&object) != nil || object.Name == "" {

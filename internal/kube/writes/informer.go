@@ -144,6 +144,12 @@ func Later(a, b string) bool {
 	return err == nil && order > 0
 }
 
+// Ordered reports whether a resourceVersion can be compared with others.
+func Ordered(version string) bool {
+	_, err := resourceversion.CompareResourceVersion(version, version)
+	return err == nil
+}
+
 // The server is asked what to wait for after firstAsk, and then ever less often. The
 // informer may never show the state that was expected, if the object has gone again.
 const firstAsk, maxAskInterval = 250 * time.Millisecond, 30 * time.Second

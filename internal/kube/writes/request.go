@@ -3,7 +3,6 @@ package writes
 import (
 	"io"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -12,13 +11,10 @@ import (
 	"k8s.io/client-go/transport"
 )
 
-// ServerOf returns the Server of the writes that are made under a base URL.
-func ServerOf(base *url.URL) string { return base.Host + strings.TrimSuffix(base.Path, "/") }
-
 // A request is an HTTP request that may change an object.
 type request struct {
 	*http.Request
-	server                       string
+	peer                         Peer
 	resource                     schema.GroupVersionResource
 	namespace, name, subresource string
 }
@@ -36,7 +32,7 @@ func parse(h *http.Request) (r request, isWrite bool) {
 	if start < 0 || h.URL.Query().Get("dryRun") != "" {
 		return r, false
 	}
-	r.Request, r.server = h, h.URL.Host+strings.Join(path[:start], "/")
+	r.Request, r.peer.Address = h, h.URL.Host+strings.Join(path[:start], "/")
 	grouped := path[start] == "apis"
 	path = path[start+1:]
 	next := func() (segment string) {
@@ -84,21 +80,21 @@ func (r request) body() ([]byte, bool) {
 	return data, err == nil
 }
 
-// isDryDelete reports whether a DELETE is a dry run, which it says in its body.
-func (r request) isDryDelete() (dryRun, known bool) {
+// deleteOptions returns those in the body of a DELETE, and whether they can be read.
+func (r request) deleteOptions() (options metav1.DeleteOptions, known bool) {
 	data, known := r.body()
-	if len(data) == 0 {
-		return false, known
+	if len(data) > 0 {
+		known = open(data).decode(&options) == nil
 	}
-	var options metav1.DeleteOptions
-	err := open(data).decode(&options)
-	return len(options.DryRun) > 0, err == nil
+	return options, known
 }
+
+func (r request) deletesCollection() bool { return r.Method == http.MethodDelete && r.name == "" }
 
 // unknown returns the write of a request whose answer says nothing.
 func (r request) unknown() Write {
 	w := Write{
-		Server: r.server, User: r.Header.Get(transport.ImpersonateUserHeader), Resource: r.resource,
+		Peer: r.peer, User: r.Header.Get(transport.ImpersonateUserHeader), Resource: r.resource,
 		KeepsLabels: r.Method == http.MethodDelete || r.subresource == "scale" || r.subresource == "eviction",
 	}
 	w.Object.Namespace, w.Object.Name = r.namespace, r.name

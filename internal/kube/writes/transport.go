@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Observe returns a transport that tells of each write. sinkOf takes the request's
@@ -33,12 +35,17 @@ func (t *observer) RoundTrip(h *http.Request) (*http.Response, error) {
 	}
 	// Whatever begins to follow the resource after this check begins after the write.
 	if sink := t.sinkOf(h.Context()); sink != nil && sink.Follows(r.resource.GroupResource()) {
+		if err == nil {
+			r.peer = PeerAt(r.peer.Address, resp.TLS)
+		}
+		failed := err != nil || resp.StatusCode >= http.StatusMultipleChoices
 		var settling sync.WaitGroup
-		for _, w := range r.outcome(resp, err) {
-			w.settling = &settling
+		told := r.outcome(resp, err)
+		for _, w := range told {
+			w.Uncertain, w.settling = failed, &settling
 			sink.Wrote(w)
 		}
-		if err != nil || resp.StatusCode >= http.StatusInternalServerError {
+		if failed && len(told) > 0 {
 			awaitSettled(h.Context(), &settling)
 		}
 	}
@@ -63,15 +70,17 @@ func awaitSettled(ctx context.Context, settling *sync.WaitGroup) {
 
 // outcome reads the response's body, and leaves a copy of it for the caller.
 func (r request) outcome(resp *http.Response, err error) []Write {
-	dryRun, known := false, true
+	options, known := metav1.DeleteOptions{}, true
 	if r.Method == http.MethodDelete {
-		dryRun, known = r.isDryDelete()
+		options, known = r.deleteOptions()
 	}
 	switch {
-	case dryRun, neverSent(err):
+	case len(options.DryRun) > 0, neverSent(err):
 		return nil
 	case err != nil, resp.StatusCode >= http.StatusInternalServerError:
 		return r.lost()
+	case r.deletesCollection() && resp.StatusCode >= http.StatusBadRequest && resp.StatusCode != http.StatusTooManyRequests:
+		return r.lost() // a webhook may refuse one object after others have gone
 	case resp.StatusCode >= http.StatusMultipleChoices:
 		return nil
 	case !known:

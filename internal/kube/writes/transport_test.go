@@ -25,7 +25,7 @@ func (s *sink) Follows(schema.GroupResource) bool { return s.follows }
 
 func (s *sink) Wrote(w writes.Write) {
 	outcome := [...]string{writes.Unknown: "unknown", writes.Stored: "stored", writes.Deleted: "deleted"}[w.Outcome]
-	s.told = append(s.told, fmt.Sprint(outcome, " ", w.Server, " ", w.Resource.GroupResource(), " ", w.Key()))
+	s.told = append(s.told, fmt.Sprint(outcome, " ", w.Peer.Address, " ", w.Resource.GroupResource(), " ", w.Key()))
 }
 
 type exchange struct {
@@ -65,6 +65,7 @@ func object(metadata string) string {
 func TestEachRequestIsToldAsWhatItDid(t *testing.T) {
 	const pods, terminating = "/api/v1/namespaces/shop/pods", `,"deletionTimestamp":"2026-01-01T00:00:00Z"`
 	const status = `{"apiVersion":"v1","kind":"Status"`
+	graceful := `{"kind":"PodList","items":[` + object(terminating+`,"deletionGracePeriodSeconds":30`) + `]}`
 	for _, c := range []struct {
 		request, sent string
 		code          int
@@ -98,6 +99,11 @@ func TestEachRequestIsToldAsWhatItDid(t *testing.T) {
 		{"DELETE " + pods, "", 200, `{"kind":"PodList","items":[` + object("") + `]}`, "unknown host pods shop/a"},
 		{"DELETE " + pods, "", 200, `{"kind":"PodList","items":[` + strings.Repeat(object("")+",", 200) + object("") + `]}`, "unknown host pods shop/"},
 		{"DELETE " + pods, "", 200, `{"kind":"PodList"}`, ""},
+		{"DELETE " + pods, "", 403, status + "}", "unknown host pods shop/"},
+		{"DELETE " + pods, "", 200, graceful, "stored host pods shop/a"},
+		{"DELETE " + pods, `{"gracePeriodSeconds":0}`, 200, graceful, "unknown host pods shop/a"},
+		{"DELETE " + pods, `{"propagationPolicy":"Background"}`, 200, graceful, "stored host pods shop/a"},
+		{"DELETE " + pods, `{"propagationPolicy":"Foreground"}`, 200, graceful, "unknown host pods shop/a"},
 	} {
 		s := &sink{follows: true}
 		read, err := exchange{request: c.request, sent: c.sent, code: c.code, answer: strings.NewReader(c.answer)}.run(t, s)

@@ -34,13 +34,14 @@ const (
 
 // A Write is what one request did to one object.
 type Write struct {
-	// Server is the host, followed by whatever the path has before /api or /apis. It
-	// is empty for news that is known to come from the sink's own server.
-	Server string
+	// Peer is the server that the request went to.
+	Peer Peer
 	// User is the one that the request impersonated, if any.
 	User     string
 	Resource schema.GroupVersionResource
 	Outcome  Outcome
+	// Uncertain goes with Unknown, and says that the write may not have happened on the sink's server at all.
+	Uncertain bool
 	// Object is in the Metadata shape. After an Unknown outcome only its namespace is
 	// certain to be set, and with no name any object there may have changed.
 	Object shape.Object
@@ -68,12 +69,9 @@ func (w Write) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: w.Object.Namespace, Name: w.Object.Name}
 }
 
-// On returns what a reader of some server learns from the write. Another address
-// may lead to the same cluster or to a different one, so its answer proves nothing.
-func (w Write) On(server string) Write {
-	if w.Server != "" && w.Server != server {
-		w.Outcome, w.Body = Unknown, nil
-	}
+// Unproven returns what a reader learns from the write if it is not known to have gone to the reader's server.
+func (w Write) Unproven() Write {
+	w.Outcome, w.Uncertain, w.Body = Unknown, true, nil
 	return w
 }
 

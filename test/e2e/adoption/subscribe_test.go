@@ -169,6 +169,7 @@ func TestAttachStartsNoInformerOfWholeObjectsThatForDoesNot(t *testing.T) {
 		want  string
 	}{
 		"stock, metadata": {true, builder.OnlyMetadata, "metadata"},
+		"stock, whole":    {true, builder.WithPredicates(), "whole"},
 		"ours, metadata":  {false, builder.OnlyMetadata, "metadata"},
 		"ours, whole":     {false, builder.WithPredicates(), "whole"},
 	} {
@@ -180,7 +181,11 @@ func TestAttachStartsNoInformerOfWholeObjectsThatForDoesNot(t *testing.T) {
 			if !c.stock {
 				o = newManaged(t, through.Config(env.Config()), confinedTo(namespace))
 			}
-			tracked := ctrlruntime.Attach(o, &corev1.Secret{}, reconcile.Func(func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
+			var reconciled client.Object = &corev1.Secret{}
+			if c.stock && c.want == "metadata" {
+				reconciled = &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}}
+			}
+			tracked := ctrlruntime.Attach(o, reconciled, reconcile.Func(func(ctx context.Context, _ ctrl.Request) (ctrl.Result, error) {
 				return ctrl.Result{}, tracker.Track(ctx, tracker.Reference{APIVersion: "v1", Kind: "ConfigMap", Name: "settings"})
 			}))
 			must(t, ctrl.NewControllerManagedBy(o).For(&corev1.Secret{}, c.as).WatchesRawSource(tracked).Complete(tracked))
@@ -303,11 +308,16 @@ func TestDeletionsGoFirstUnlessAPredicateHidesThem(t *testing.T) {
 		parents.create("new"+strconv.Itoa(i), `"spec": {}`)
 	}
 	parents.delete("later")
-	parents.patch("hidden", `"metadata": {"finalizers": null}`)
+	// The release of this reference shows how far the Adapter has come.
+	hidden := client.ObjectKey{Namespace: parents.namespace, Name: "hidden"}
+	must(t, b.adapter.Tracker().Observe(t.Context(), hidden, func(ctx context.Context) error {
+		return tracker.Track(ctx, tracker.Reference{APIVersion: "v1", Kind: "ConfigMap", Name: "settings"})
+	}))
 	parents.patch("before", `"metadata": {"finalizers": null}`)
+	parents.patch("hidden", `"metadata": {"finalizers": null}`)
 	b.awaitEvents()
 	becomes(t, "the Adapter has seen all that", false, func() bool {
-		_, known := b.adapter.Tracker().Explain(client.ObjectKey{Namespace: parents.namespace, Name: "before"})
+		_, known := b.adapter.Tracker().Explain(hidden)
 		return known
 	})
 	close(b.resume)

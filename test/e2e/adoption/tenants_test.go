@@ -133,25 +133,8 @@ func TestTheManagersClientReadsAnotherCluster(t *testing.T) {
 		if err := c.Get(ctx, onlyHere, object); !apierrors.IsNotFound(err) {
 			t.Errorf("a %T was read from the manager's own cluster: %v", object, err)
 		}
-		if err := o.GetAPIReader().Get(ctx, onlyHere, object); err == nil {
-			t.Errorf("the API reader read a %T from the manager's own cluster", object)
-		}
-	}
-}
-
-func TestTheManagersClientUsesTheFactoryOfItsContext(t *testing.T) {
-	t.Parallel()
-	namespace := env.Namespace(t)
-	putSecret(t, namespace, "wanted", "1", nil)
-	o := newManaged(t, env.Config(), confinedTo(namespace))
-	_, err := o.GetCache().GetInformer(t.Context(), &corev1.Secret{})
-	must(t, err)
-	c, limited := o.started(), withFactory(t, env.Identity(t).Config())
-	for object := range secretForms() {
-		key := client.ObjectKey{Namespace: namespace, Name: "wanted"}
-		must(t, c.Get(t.Context(), key, object))
-		if err := c.Get(limited, key, object); !apierrors.IsForbidden(err) {
-			t.Errorf("a %T gave %v", object, err)
+		if err := o.GetAPIReader().Get(ctx, onlyHere, object); !apierrors.IsNotFound(err) {
+			t.Errorf("the API reader read a %T from the manager's own cluster: %v", object, err)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,10 +41,13 @@ type chaos struct {
 	namespaces []string
 	kinds      []*chaosKind
 	witnesses  []*witness
+	informed   *informed
 	writes     int
 	taken      map[string]int
 	// undone holds the values that a restore of etcd has taken back.
 	undone sync.Map
+	// restored says that there has been such a restore.
+	restored atomic.Bool
 }
 
 type chaosKind struct {
@@ -57,7 +61,7 @@ type chaosRight struct{ namespace, name string }
 
 // Each round ends with the network healed, and with rights and kinds as the
 // steps left them. Then every observer must come to the server's truth on wakes
-// alone.
+// alone, and so must the handlers and the reads of every informer.
 func TestChaosEndsWithEveryObserverAtTheServersTruth(t *testing.T) {
 	t.Parallel()
 	c := newChaos(t)
@@ -83,9 +87,12 @@ func (c *chaos) run(rounds int, play func(round int)) {
 		c.proxy.Heal()
 		healed := time.Now()
 		references := c.converge(verified)
+		c.informed.converge(verified, false)
 		t.Logf("round %d: %d references agree with the server after %v, on %d watches",
 			round+1, references, time.Since(healed).Round(100*time.Millisecond), len(c.factory.Watches()))
 	}
+	c.informed.converge(verified, true)
+	c.informed.stop()
 	t.Logf("steps: %v", c.taken)
 	t.Logf("answers verified: %v", verified)
 	check(t, atLeast("values verified", verified["value"], 1))
@@ -103,8 +110,11 @@ func newChaos(t *testing.T) *chaos {
 	seed := cmp.Or(*chaosSeed, rand.Uint64())
 	t.Logf("seed %d; repeat with make chaos CHAOS_SEED=%[1]d", seed)
 	c := &chaos{rand: rand.New(rand.NewPCG(seed, 0)), id: env.Identity(t), taken: map[string]int{}}
-	c.rig = newRig(t, c.id.Config(), duck.WithIdleGrace(time.Second), duck.WithAccessRecheck(5*time.Second),
-		duck.WithStalenessBound(4*time.Second), duck.WithStallTimeout(3*time.Second))
+	options := []duck.Option{
+		duck.WithIdleGrace(time.Second), duck.WithAccessRecheck(5 * time.Second),
+		duck.WithStalenessBound(4 * time.Second), duck.WithStallTimeout(3 * time.Second),
+	}
+	c.rig = newRig(t, c.id.Config(), options...)
 	for range 3 {
 		c.namespaces = append(c.namespaces, env.Namespace(t))
 		k := &chaosKind{widgets: plannedWidgets(t), grants: map[chaosRight]*testenv.Grant{}}
@@ -115,6 +125,7 @@ func newChaos(t *testing.T) *chaos {
 	for range chaosObservers {
 		c.witnesses = append(c.witnesses, c.newWitness())
 	}
+	c.informed = c.newInformed(options...)
 	return c
 }
 
@@ -154,6 +165,10 @@ func (c *chaos) step() {
 
 		{"retarget", 30, func() { c.witnesses[watcher].aim(c.targets()) }},
 		{"replace observer", 15, func() { c.witnesses[watcher].forget(); c.witnesses[watcher] = c.newWitness() }},
+
+		{"change a Secret", 60, c.informed.changeSecret},
+		{"read a Secret", 10, c.informed.readSecret},
+		{"replace handler", 10, c.informed.replaceHandler},
 
 		{"cluster right", 6, func() { c.toggleRight(k, chaosRight{}) }},
 		{"namespace right", 12, func() { c.toggleRight(k, chaosRight{namespace: w.namespace}) }},

@@ -32,13 +32,19 @@ func (c *upheavals) balance() { check(c.t, c.proxy.Balance(env.Config(), c.peer.
 func (c *upheavals) work() {
 	c.takeSteps(chaosSteps/3, func() {
 		w, name := pick(c.chaos, c.kinds).in(pick(c.chaos, c.namespaces)), nth(c.rand.IntN(chaosNames))
-		switch roll := c.rand.IntN(10); roll {
+		switch roll := c.rand.IntN(14); roll {
 		case 0:
 			w.remove(name)
 		case 1:
 			pick(c.chaos, c.witnesses).aim(c.targets())
 		case 2:
-			c.proxy.EndWatches(func(r proxy.Request) bool { return r.Group == w.Group })
+			c.proxy.EndWatches(func(r proxy.Request) bool { return r.Group == w.Group || r.Resource == "secrets" })
+		case 3, 4:
+			c.informed.changeSecret()
+		case 5:
+			c.informed.readSecret()
+		case 6:
+			c.informed.replaceHandler()
 		default:
 			c.paint(w, name)
 		}
@@ -108,6 +114,7 @@ func (c *upheavals) restoreEtcd() {
 	for value := backedUp + 1; value <= c.writes; value++ {
 		c.undone.Store(value, true)
 	}
+	c.restored.Store(true)
 	restore()
 	c.peer.Start(c.t)
 	c.balance()

@@ -60,6 +60,9 @@ func TestNoHandlerAndNoReadCanTellTheCachesApart(t *testing.T) {
 		r.act("writes to what has been read", r.churnAlsoAsOurs)
 		r.requireCompared(string(listed), string(added), string(updated), string(resynced), string(deleted), string(tombstone),
 			"object read", "missing object", "failed read")
+		if len(r.proxies[ours].Requests(forOldVersion)) == 0 {
+			r.t.Error("no old object came from the server, so no dropped object was put to the test")
+		}
 	})
 }
 

@@ -1,7 +1,7 @@
 // Package ctrlruntime runs a controller-runtime operator on duckwatch.
 //
-// [NewManager] replaces ctrl.NewManager. The manager's client then caches only what is
-// read, and sees its own writes. After [Attach], the reconciled object is enqueued
+// [NewManager] replaces ctrl.NewManager. The manager then keeps almost nothing of what nobody
+// reads, and its client sees its own writes. After [Attach], the reconciled object is enqueued
 // again whenever a read that its reconcile made would give another answer, with no Watches,
 // index or map function. Such a reconcile is called a pass, and the reads of package tracker
 // work in it too.

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
@@ -22,11 +23,12 @@ func (p *pass) Judge(ctx context.Context, q source.Query, prepare source.Prepare
 		return err
 	}
 	return t.checkGrants(ctx, p.Observer(), q, func(grants source.Query) ([]*shape.Object, error) {
-		subscription, err := p.prepareAndDepend(grants, prepare)
-		if errors.Is(err, source.ErrNoPass) { // nothing would keep them current
+		objects, err := listOf(p.prepareAndDepend(grants, prepare))
+		// Nothing keeps them current after the pass, and a client has no way to say "pending".
+		if errors.Is(err, source.ErrNoPass) || errors.Is(err, failure.ErrPending) && ctx.Err() == nil {
 			return listLive(ctx, grants)
 		}
-		return listOf(subscription, err)
+		return objects, err
 	})
 }
 

@@ -13,7 +13,7 @@
 // it gives the context to tracker.New or reconciler.Attach.
 //
 // Kubernetes' stable kinds are served from the start, as are the kinds of the
-// client's scheme and of its objects. Everything may be read. A [Cluster]
+// client's scheme and of its objects. Everything is allowed. A [Cluster]
 // changes both, and tells what was tracked and who was woken.
 //
 // Wakes are delivered inside the client's lock, so the function given to

@@ -185,7 +185,7 @@ func TestTheClientReadsAKindThatCannotBeWatched(t *testing.T) {
 	c := newManaged(t, env.Config(), confinedTo()).started()
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Timeout)
 	defer cancel()
-	var etcd corev1.ComponentStatus //nolint:staticcheck // it is the built-in kind that has get and list, but no watch
+	var etcd corev1.ComponentStatus // it is the built-in kind that has get and list, but no watch
 	if must(t, c.Get(ctx, client.ObjectKey{Name: "etcd-0"}, &etcd)); len(etcd.Conditions) == 0 {
 		t.Errorf("read %+v", etcd)
 	}

@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
@@ -26,17 +29,40 @@ func (c *Client) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	c.notePeer(resp)
 	if resp.StatusCode < http.StatusMultipleChoices {
-		return resp, nil
+		return c.onlyObjects(r, resp)
 	}
 	defer resp.Body.Close()
 	status := c.statusOf(resp).ErrStatus
-	status.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}
+	status.TypeMeta, status.Status = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, metav1.StatusFailure
 	body, _ := json.Marshal(&status) // it has just been decoded
 	failed := *resp
 	failed.Header, failed.Body, failed.ContentLength = resp.Header.Clone(), io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	failed.Header.Set("Content-Type", runtime.ContentTypeJSON)
 	failed.Header.Del("Location")
 	return &failed, nil
+}
+
+// The binary encodings of Kubernetes begin with these.
+var binaryMagics = [][]byte{[]byte(protobufMagic), {0xd9, 0xd9, 0xf7}}
+
+// onlyObjects fails for another cluster's successful response that holds no Kubernetes object,
+// which client-go would quote whole. It reads the body, as client-go does for all but a watch.
+func (c *Client) onlyObjects(r *http.Request, resp *http.Response) (*http.Response, error) {
+	if c.Cluster == "" || r.URL.Query().Has("watch") {
+		return resp, nil
+	}
+	body, err := io.ReadAll(resp.Body)
+	_ = resp.Body.Close()
+	if err != nil {
+		return nil, c.unquoted(err)
+	}
+	var typed metav1.TypeMeta
+	isBinary := slices.ContainsFunc(binaryMagics, func(magic []byte) bool { return bytes.HasPrefix(body, magic) })
+	if len(body) > 0 && !isBinary && (utiljson.Unmarshal(body, &typed) != nil || typed.Kind == "" || typed.APIVersion == "") {
+		return nil, fmt.Errorf("the server answered %d, and not with a Kubernetes object", resp.StatusCode)
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp, nil
 }
 
 // Over returns a client that makes its requests with another's credentials and sockets. Only the

@@ -7,7 +7,10 @@ import (
 	"testing"
 	"testing/synctest"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/duckwatch/duckwatch/internal/kube/kinds"
@@ -34,7 +37,11 @@ func errorsOf(t *testing.T, cluster, answer string) (texts []string) {
 		}
 		texts = append(texts, fmt.Sprint(getErr), fmt.Sprint(listErr), fmt.Sprint(rulesErr), fmt.Sprint(watchErr))
 	}
-	return texts
+	forwarded, err := dynamic.NewForConfigAndClient(&rest.Config{Host: client.base.String()}, &http.Client{Transport: client})
+	if err == nil {
+		_, err = forwarded.Resource(widgets.GroupVersionResource).Patch(t.Context(), "x", types.MergePatchType, []byte("{}"), metav1.PatchOptions{})
+	}
+	return append(texts, fmt.Sprint(err))
 }
 
 func TestAnotherClustersAnswerIsQuotedOnlyIfItIsAStatus(t *testing.T) {

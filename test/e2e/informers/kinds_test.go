@@ -221,6 +221,9 @@ func shorten[T string | []byte](value T) T {
 // withoutData returns a Secret or ConfigMap as it is once dropped, and a copy of anything else.
 func withoutData(object client.Object) client.Object {
 	object = object.DeepCopyObject().(client.Object)
+	annotations := object.GetAnnotations()
+	delete(annotations, corev1.LastAppliedConfigAnnotation) // it repeats the data
+	object.SetAnnotations(annotations)
 	switch o := object.(type) {
 	case *corev1.Secret:
 		o.Data = nil

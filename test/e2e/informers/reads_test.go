@@ -107,6 +107,8 @@ func (p *pair) list(v view, options ...client.ListOption) ([2]answer, error) {
 			a.add(item.(client.Object), shared)
 			return nil
 		}))
+		// An unstructured list may hold an empty version or none, which read the same.
+		a.List.SetResourceVersion(a.List.GetResourceVersion())
 		return meta.SetList(a.List, nil)
 	})
 }

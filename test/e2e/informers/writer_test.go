@@ -138,6 +138,9 @@ func (w *writer) newObject(k *kind, i int) client.Object {
 	if k.large && w.rand.IntN(5) == 0 {
 		o.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(&metav1.ObjectMeta{Name: key.Name, UID: "owner"}, widgets.gvk)})
 	}
+	if k.large && w.rand.IntN(4) == 0 {
+		o.SetAnnotations(map[string]string{corev1.LastAppliedConfigAnnotation: fmt.Sprintf("%x", w.data(100)), "applied-by": "kubectl"})
+	}
 	if secret, ok := o.(*corev1.Secret); ok && w.rand.IntN(8) == 0 {
 		secret.Type = "example.com/other"
 	}

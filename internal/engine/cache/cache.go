@@ -70,6 +70,7 @@ type Cache struct {
 	root       *namespace
 	totals     Counts
 	weight     int
+	shared     sharedShapes
 	// newest is the highest version that any watch or read has brought.
 	newest  version
 	watches map[*Watch]struct{}

@@ -17,9 +17,10 @@ type entry struct {
 	// version is the newest at which the content is known to have been current. It can
 	// be later than the object's own resourceVersion.
 	version version
-	// object has the identity and labels. It is nil if the object is absent.
+	// object has the identity and labels, and the value in the first of the shapes. It is nil
+	// if the object is absent.
 	object *shape.Object
-	values *values
+	shapes *shapes
 	// shortfall is nil while the entry is complete and current.
 	shortfall *shortfall
 }
@@ -45,57 +46,17 @@ type shortfall struct {
 	labels    shape.Labels
 }
 
-// values holds an object in each shape that is read, but for Metadata. Once an
-// entry has them they are never changed. Most have one shape, and need no map.
-type values struct {
-	shape  shape.Shape
-	object *shape.Object
-	others map[shape.Shape]*shape.Object
-	// size is an estimate of their bytes.
-	size int
-}
-
-func (v *values) bytes() int {
-	if v == nil {
-		return 0
-	}
-	return v.size
-}
-
-// get takes nil values as empty.
-func (v *values) get(s shape.Shape) *shape.Object {
-	switch {
-	case v == nil:
-		return nil
-	case v.shape == s:
-		return v.object
-	}
-	return v.others[s]
-}
-
-// with adds a value, to new values if v is nil.
-func (v *values) with(s shape.Shape, o *shape.Object) *values {
-	switch {
-	case v == nil:
-		return &values{shape: s, object: o}
-	case v.others == nil:
-		v.others = map[shape.Shape]*shape.Object{}
-	}
-	v.others[s] = o
-	return v
-}
-
 // A view is what the readers of an entry get at one moment.
 type view struct {
 	// state is that of the subscriptions by name, and lacking that of those whose shape
 	// has no value yet.
 	state, lacking failure.Reason
 	object         *shape.Object
-	values         *values
+	shapes         *shapes
 }
 
 func (e *entry) view() view {
-	v := view{object: e.object, values: e.values, lacking: failure.Pending}
+	v := view{object: e.object, shapes: e.shapes, lacking: failure.Pending}
 	if e.pending() {
 		v.state = e.shortfall.failure.reason()
 	} else if e.shortfall != nil {
@@ -108,7 +69,7 @@ func (e *entry) view() view {
 func (v view) in(s shape.Shape) *shape.Object {
 	switch o := v.object; {
 	case s != shape.Metadata:
-		return v.values.get(s)
+		return (&values{o, *v.shapes}).get(s)
 	case o != nil && (o.Value != nil || o.Err != nil):
 		return o.Identity()
 	}
@@ -155,7 +116,14 @@ func (e *entry) ensureShortfall() *shortfall {
 	return e.shortfall
 }
 
-func (e *entry) setContent(object *shape.Object, v *values) {
+// setContent takes the object's identity, or nil if it is absent.
+func (e *entry) setContent(object *shape.Object, v values) {
+	// Nothing is kept alive but the given values.
+	if v.object != nil {
+		object = v.object
+	} else {
+		object = view{object: object}.in(shape.Metadata)
+	}
 	switch {
 	case e.object == nil && object != nil:
 		e.home.count(Counts{Objects: 1})
@@ -164,14 +132,14 @@ func (e *entry) setContent(object *shape.Object, v *values) {
 		e.home.cache.noteDropped(e.object.UID)
 	}
 	before := e.weight()
-	e.object, e.values = object, v
+	e.object, e.shapes = object, e.home.cache.shared.of(v)
 	e.home.cache.addWeight(e.weight() - before)
 }
 
 // newEntry makes an entry with no content.
 func (c *Cache) newEntry(key types.NamespacedName) *entry {
 	home := c.ensureNamespace(key.Namespace)
-	e := &entry{reference: reference{home: home, name: key.Name}, version: c.gone[key], shortfall: &shortfall{unknown: true}}
+	e := &entry{reference: reference{home: home, name: key.Name}, version: c.gone[key], shapes: noShapes, shortfall: &shortfall{unknown: true}}
 	home.entries[key.Name] = e
 	delete(c.gone, key)
 	for r := range c.scans {
@@ -242,16 +210,14 @@ func (u *update) prune(e *entry) {
 	}
 	holders := u.holders(e)
 	if len(holders) > 0 || e.named() && !e.pending() {
-		var kept *values
+		var kept values
 		for s := range wantedShapes(e, holders) {
-			if o := e.values.get(s); o != nil && kept.get(s) == nil {
-				kept = kept.with(s, o)
+			if o := e.view().in(s); o != nil && kept.get(s) == nil {
+				kept.add(s, o)
 			}
 		}
-		if kept != nil {
-			kept.size = e.values.size * (1 + len(kept.others)) / (1 + len(e.values.others))
-		}
-		e.setContent(identityAmong(e.object, kept), kept)
+		kept.size = e.shapes.size * (1 + len(kept.others)) / (1 + len(e.shapes.others))
+		e.setContent(e.object, kept)
 		return
 	}
 
@@ -262,7 +228,7 @@ func (u *update) prune(e *entry) {
 			e.version = min(e.version, written)
 		}
 	}
-	e.setContent(nil, nil)
+	e.setContent(nil, values{})
 	e.ensureShortfall().unknown = true
 	switch {
 	case e.named():
@@ -281,15 +247,6 @@ func (u *update) prune(e *entry) {
 		}
 		e.home.removeIfEmpty()
 	}
-}
-
-// identityAmong returns an object with the identity of o that keeps nothing alive
-// but the given values.
-func identityAmong(o *shape.Object, v *values) *shape.Object {
-	if v != nil {
-		return v.object
-	}
-	return view{object: o}.in(shape.Metadata)
 }
 
 // wantedShapes yields the shapes of an entry's subscriptions, idle ones included,

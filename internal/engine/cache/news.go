@@ -29,7 +29,7 @@ type news struct {
 	// identity is nil if the object is absent.
 	identity *shape.Object
 	// decoded holds the shapes that have been decoded so far.
-	decoded *values
+	decoded values
 	// kept is their size, if the Raw tells.
 	kept int
 	// announcement says that there is no content to decode.
@@ -78,7 +78,7 @@ func (n *news) decode(raw Raw, shapes []shape.Shape) error {
 		} else if err != nil {
 			return err
 		}
-		n.decoded = n.decoded.with(s, o)
+		n.decoded.add(s, o)
 	}
 	if sized, ok := raw.(interface{ Kept() int }); ok {
 		n.kept = sized.Kept()
@@ -134,18 +134,18 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 	}
 	n.wanted = true
 
-	var next *values
+	var next values
 	size := n.kept
 	if n.identity != nil {
 		for s := range wantedShapes(e, selectors) {
 			o := n.decoded.get(s)
 			if o == nil && same {
-				o, size = e.values.get(s), n.kept+e.values.bytes()
+				o, size = e.view().in(s), n.kept+e.shapes.size
 			}
 			if o == nil {
 				missing = append(missing, s)
 			} else if next.get(s) == nil {
-				next = next.with(s, o)
+				next.add(s, o)
 			}
 		}
 	}
@@ -155,9 +155,7 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 	if e == nil {
 		e = u.newEntry(n.key)
 	}
-	if next != nil {
-		next.size = size
-	}
+	next.size = size
 	if len(missing) > 0 {
 		u.announce(e, n, selectors)
 	} else {
@@ -188,7 +186,7 @@ func (u *update) announce(e *entry, n *news, selectors []*selector) {
 
 // advance gives an entry its new content, and makes it a member of those selectors
 // and no others.
-func (u *update) advance(e *entry, n *news, same bool, next *values, selectors []*selector, tooOldFor version) {
+func (u *update) advance(e *entry, n *news, same bool, next values, selectors []*selector, tooOldFor version) {
 	before := e.view()
 	var leaving []*selector
 	if e.object != nil && (n.identity == nil || e.object.Labels != n.identity.Labels) {
@@ -200,7 +198,7 @@ func (u *update) advance(e *entry, n *news, same bool, next *values, selectors [
 		identity = e.object
 	}
 	e.version = n.version
-	e.setContent(identityAmong(identity, next), next)
+	e.setContent(identity, next)
 	if l := e.shortfall; l != nil {
 		l.unknown, l.lacking = false, false
 		if l.announced && tooOldFor != 0 {

@@ -14,7 +14,7 @@ func (e *entry) weight() int {
 	if e.object == nil {
 		return 0
 	}
-	return entryWeight + e.values.bytes()
+	return entryWeight + e.shapes.size
 }
 
 func (c *Cache) addWeight(added int) {

@@ -138,15 +138,10 @@ func (d *Decoder) jsonList(s *scratch, each func(*Raw) error) (metav1.ListMeta, 
 // read reads the object that dec is at. It leaves in s.doc a copy of it that
 // lacks apiVersion, kind and managedFields.
 func (d *Decoder) read(s *scratch, dec *jsontext.Decoder) (*Raw, error) {
-	var keep selection
-	if d.format == OnlyMetadata {
-		keep = keepMetadata
-	}
 	start := dec.InputOffset()
-	if err := s.scan(dec, keep); err != nil {
+	if err := s.scan(dec, d.format == OnlyMetadata); err != nil {
 		return nil, err
 	}
-	s.doc = append(s.doc, '}')
 	return d.rawOf(s, int(dec.InputOffset()-start), nil)
 }
 

@@ -21,8 +21,12 @@ import (
 // Knative's address has the first spelling, and many objects have the second.
 const knativeCerts, usualCerts = "CACerts", "caCerts"
 
-// misspelled finds the loose values that decode without an error.
-var misspelled = regexp.MustCompile(`"(?:status":"(?:true|false|unknown|TRUE|FALSE|UNKNOWN)|` + usualCerts + `)"`)
+// misspellings are the loose values that decode without an error.
+var misspellings = bytes.Fields([]byte(`"status":"true" "status":"false" "status":"unknown" "status":"TRUE" "status":"FALSE" "status":"UNKNOWN" "` + usualCerts + `"`))
+
+func misspelled(doc []byte) bool {
+	return slices.ContainsFunc(misspellings, func(text []byte) bool { return bytes.Contains(doc, text) })
+}
 
 type jsonObject = map[string]any
 

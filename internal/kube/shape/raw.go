@@ -65,12 +65,10 @@ func (r *Raw) As(s Shape) (*Object, error) {
 
 	second := borrow()
 	defer second.release()
-	if s.keepsManagedFields() {
-		second.restored = managedFields
+	if !s.keepsManagedFields() {
+		managedFields = nil
 	}
-	if err := second.scan(second.over(doc), p.keep); err != nil {
-		return nil, garbled(err)
-	}
+	second.project(doc, p.keep, managedFields)
 	second.writeTypeMember(p.keep, "apiVersion", apiVersion)
 	second.writeTypeMember(p.keep, "kind", kind)
 	second.doc = append(second.doc, '}')

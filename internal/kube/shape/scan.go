@@ -8,8 +8,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-var keepNothing, keepMetadata = selection{}, selection{"metadata": nil}
-
 // members calls each for every member of the object that dec is at. each must
 // read the member's value, after which name is no longer good.
 func members(dec *jsontext.Decoder, what string, each func(name []byte) error) error {
@@ -103,38 +101,33 @@ func skip(dec *jsontext.Decoder) error {
 	return err
 }
 
-// scan reads one object from dec. It notes the object's identity, and leaves
-// in s.doc an unclosed JSON object of what keep selects, less apiVersion, kind
-// and managedFields.
-func (s *scratch) scan(dec *jsontext.Decoder, keep selection) error {
+// scan reads one object from dec. It notes the object's identity, and leaves in s.doc a
+// copy of it, or of only its metadata, less apiVersion, kind and managedFields.
+func (s *scratch) scan(dec *jsontext.Decoder, onlyMetadata bool) error {
 	s.startObject()
 	s.doc = append(s.doc, '{')
-	return members(dec, "the resource", func(name []byte) error {
+	err := members(dec, "the resource", func(name []byte) error {
 		switch string(name) {
 		case "apiVersion":
 			return readText(dec, &s.apiVersion, "apiVersion")
 		case "kind":
 			return readText(dec, &s.kind, "kind")
 		case "metadata":
-			if sub, ok := keep.member(name); ok {
-				s.writeName(name)
-				return s.scanMetadata(dec, sub)
-			}
-			start := len(s.doc)
-			err := s.scanMetadata(dec, keepNothing)
-			s.doc = s.doc[:start]
-			return err
+			s.writeName(name)
+			return s.scanMetadata(dec)
 		}
-		return s.copyMember(dec, name, keep)
+		if onlyMetadata {
+			return skip(dec)
+		}
+		_, err := s.copyMember(dec, name)
+		return err
 	})
+	s.doc = append(s.doc, '}')
+	return err
 }
 
-func (s *scratch) scanMetadata(dec *jsontext.Decoder, keep selection) error {
+func (s *scratch) scanMetadata(dec *jsontext.Decoder) error {
 	s.doc = append(s.doc, '{')
-	if len(s.restored) > 0 {
-		s.writeName([]byte("managedFields"))
-		s.doc = append(s.doc, s.restored...)
-	}
 	err := members(dec, "metadata", func(name []byte) error {
 		var text *[]byte
 		var what string
@@ -144,8 +137,7 @@ func (s *scratch) scanMetadata(dec *jsontext.Decoder, keep selection) error {
 			s.managedFields = append(s.managedFields[:0], value...)
 			return err
 		case "labels":
-			_, kept := keep.member(name)
-			return s.scanLabels(dec, kept)
+			return s.scanLabels(dec, name)
 		case "namespace":
 			text, what = &s.namespace, "metadata.namespace"
 		case "name":
@@ -155,18 +147,12 @@ func (s *scratch) scanMetadata(dec *jsontext.Decoder, keep selection) error {
 		case "resourceVersion":
 			text, what = &s.version, "metadata.resourceVersion"
 		default:
-			return s.copyMember(dec, name, keep)
-		}
-		if _, kept := keep.member(name); !kept {
-			return readText(dec, text, what)
+			_, err := s.copyMember(dec, name)
+			return err
 		}
 		s.writeName(name)
 		err := readText(dec, text, what)
-		start := len(s.doc)
 		s.writeText(*text)
-		if text == &s.version {
-			s.versionAt = [2]int{start, len(s.doc)}
-		}
 		return err
 	})
 	s.metadataEnd = len(s.doc)
@@ -174,14 +160,10 @@ func (s *scratch) scanMetadata(dec *jsontext.Decoder, keep selection) error {
 	return err
 }
 
-func (s *scratch) scanLabels(dec *jsontext.Decoder, kept bool) error {
-	value, err := dec.ReadValue()
+func (s *scratch) scanLabels(dec *jsontext.Decoder, name []byte) error {
+	value, err := s.copyMember(dec, name)
 	if err != nil {
 		return err
-	}
-	if kept {
-		s.writeName([]byte("labels"))
-		s.doc = append(s.doc, value...)
 	}
 	if value.Kind() == 'n' {
 		return nil
@@ -196,23 +178,12 @@ func (s *scratch) scanLabels(dec *jsontext.Decoder, kept bool) error {
 	})
 }
 
-// copyMember reads the value of a member, and adds to s.doc what the selection
-// of the enclosing object keeps of it.
-func (s *scratch) copyMember(dec *jsontext.Decoder, name []byte, enclosing selection) error {
-	keep, ok := enclosing.member(name)
-	if !ok {
-		return skip(dec)
-	}
+// copyMember reads the value of a member, and adds the member to s.doc.
+func (s *scratch) copyMember(dec *jsontext.Decoder, name []byte) (jsontext.Value, error) {
 	s.writeName(name)
-	if keep == nil || dec.PeekKind() != '{' {
-		value, err := dec.ReadValue()
-		s.doc = append(s.doc, value...)
-		return err
-	}
-	s.doc = append(s.doc, '{')
-	err := members(dec, "a field", func(name []byte) error { return s.copyMember(dec, name, keep) })
-	s.doc = append(s.doc, '}')
-	return err
+	value, err := dec.ReadValue()
+	s.doc = append(s.doc, value...)
+	return value, err
 }
 
 func (s *scratch) writeName(name []byte) {
@@ -225,12 +196,4 @@ func (s *scratch) writeName(name []byte) {
 
 func (s *scratch) writeText(text []byte) {
 	s.doc, _ = jsontext.AppendQuote(s.doc, text) // bad UTF-8 is replaced
-}
-
-// writeTypeMember adds apiVersion or kind to s.doc, if keep selects it.
-func (s *scratch) writeTypeMember(keep selection, name string, text []byte) {
-	if _, ok := keep.member([]byte(name)); ok && len(text) > 0 {
-		s.writeName([]byte(name))
-		s.writeText(text)
-	}
 }

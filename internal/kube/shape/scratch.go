@@ -48,9 +48,8 @@ type scratch struct {
 	versionAt [2]int
 	// metadataEnd is where doc has the closing brace of the metadata.
 	metadataEnd int
-	// managedFields is the JSON that doc leaves out. restored is that of an earlier
-	// scan, to be put back in this one's doc.
-	managedFields, restored []byte
+	// managedFields is the JSON that doc leaves out.
+	managedFields []byte
 
 	labelSlice   bytes.Buffer
 	labelDecoder jsontext.Decoder // reads labelSlice
@@ -71,7 +70,7 @@ func (s *scratch) release() {
 	if s.in.buffer != nil {
 		s.in.buffer.Reset(nil)
 	}
-	s.slice, s.labelSlice, s.raw, s.restored = bytes.Buffer{}, bytes.Buffer{}, Raw{}, nil
+	s.slice, s.labelSlice, s.raw = bytes.Buffer{}, bytes.Buffer{}, Raw{}
 	s.labelDecoder.Reset(&s.labelSlice)
 	s.memory.Reset(&s.slice)
 	if max(s.in.largest, cap(s.doc), cap(s.frame)) <= maxPooled {
@@ -99,7 +98,7 @@ func (s *scratch) over(data []byte) *jsontext.Decoder {
 
 func (s *scratch) startObject() {
 	s.namespace, s.name, s.uid, s.version = s.namespace[:0], s.name[:0], s.uid[:0], s.version[:0]
-	s.apiVersion, s.kind, s.doc, s.versionAt = s.apiVersion[:0], s.kind[:0], s.doc[:0], [2]int{}
+	s.apiVersion, s.kind, s.doc = s.apiVersion[:0], s.kind[:0], s.doc[:0]
 	s.managedFields = s.managedFields[:0]
 	s.labels.reset()
 }

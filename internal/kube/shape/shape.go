@@ -109,7 +109,7 @@ type plan struct {
 }
 
 var (
-	metadataPlan = &plan{keep: keepNothing, onlyMetadata: true}
+	metadataPlan = &plan{keep: selection{}, onlyMetadata: true}
 	// A selection goes by exact names, so this one keeps everything.
 	anyCasePlan = &plan{hasStatus: true}
 )

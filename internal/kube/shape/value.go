@@ -67,7 +67,7 @@ func (d projection) value(s *scratch, o *Object) (any, error) {
 		value = &unstructured.Unstructured{Object: content}
 	default:
 		value, err = readStruct(s.doc, d.shape)
-		if d.shape.readsLoosely() && (err != nil || d.hasStatus && misspelled.Match(s.doc)) {
+		if d.shape.readsLoosely() && (err != nil || d.hasStatus && misspelled(s.doc)) {
 			if doc, changed := tighten(s.doc, d.shape.structType); changed {
 				value, err = readStruct(doc, d.shape)
 			}

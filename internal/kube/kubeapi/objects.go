@@ -187,5 +187,6 @@ func (c *Client) Watch(ctx context.Context, t Target, opts WatchOptions) (Stream
 	if err != nil {
 		return nil, err
 	}
-	return redactedStream{t.decoder().Events(resp.Body, resp.Header.Get("Content-Type")), resp.Body, c}, nil
+	body := newGatherer(resp, opts.Initial)
+	return redactedStream{t.decoder().Events(body, resp.Header.Get("Content-Type")), body, resp.Body, c}, nil
 }

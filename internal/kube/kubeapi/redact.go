@@ -38,12 +38,16 @@ func newRedactor(config *rest.Config, base *url.URL) *strings.Replacer {
 // A redactedStream hides them in the error that ends a watch.
 type redactedStream struct {
 	events *shape.EventReader
+	body   *gatherer
 	io.Closer
 	client *Client
 }
 
 func (s redactedStream) Next() (shape.Event, error) {
 	event, err := s.events.Next()
+	if event.InitialEventsEnd {
+		s.body.gathering = false
+	}
 	if status, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		status.ErrStatus.Message = s.client.redactor.Replace(status.ErrStatus.Message)
 		return event, err

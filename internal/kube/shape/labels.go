@@ -95,6 +95,8 @@ type labelBuilder struct {
 	text    []byte
 	pairs   []labelPair
 	encoded []byte
+	// last is the set last built. The neighbours in a list often have the same.
+	last Labels
 }
 
 // A labelPair holds offsets into labelBuilder.text.
@@ -121,7 +123,10 @@ func (b *labelBuilder) build() Labels {
 		}
 		b.encoded = appendSized(appendSized(b.encoded, b.text[p.key:p.value]), b.text[p.value:p.end])
 	}
-	return Labels{encoded: unique.Make(string(b.encoded))}
+	if b.last == (Labels{}) || b.last.encoded.Value() != string(b.encoded) {
+		b.last = Labels{encoded: unique.Make(string(b.encoded))}
+	}
+	return b.last
 }
 
 func appendSized(dst, text []byte) []byte {

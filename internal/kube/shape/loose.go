@@ -21,11 +21,22 @@ import (
 // Knative's address has the first spelling, and many objects have the second.
 const knativeCerts, usualCerts = "CACerts", "caCerts"
 
-// misspellings are the loose values that decode without an error.
-var misspellings = bytes.Fields([]byte(`"status":"true" "status":"false" "status":"unknown" "status":"TRUE" "status":"FALSE" "status":"UNKNOWN" "` + usualCerts + `"`))
-
+// misspelled looks for the loose values that decode without an error.
 func misspelled(doc []byte) bool {
-	return slices.ContainsFunc(misspellings, func(text []byte) bool { return bytes.Contains(doc, text) })
+	if bytes.Contains(doc, []byte(usualCerts+`"`)) {
+		return true
+	}
+	for {
+		_, rest, found := bytes.Cut(doc, []byte(`status":"`))
+		if !found {
+			return false
+		}
+		switch value, _, _ := bytes.Cut(rest, []byte(`"`)); string(value) {
+		case "true", "false", "unknown", "TRUE", "FALSE", "UNKNOWN":
+			return true
+		}
+		doc = rest
+	}
 }
 
 type jsonObject = map[string]any

@@ -20,7 +20,9 @@ import (
 )
 
 // waiting makes the rig's reads wait, so that they come one at a time.
-func (r *rig) waiting() { r.tracker = tracker.New(r.ctx, r.wake, tracker.WithWait(time.Minute)) }
+func (r *rig) waiting() {
+	r.tracker = tracker.New(r.ctx, r.wake, tracker.WithWait(time.Minute), tracker.WithNamespaces(tracker.AllNamespaces))
+}
 
 // byID runs a pass of a new observer that lists the widgets with a label, and returns their names.
 func (r *rig) byID(namespace string, id int) (names []string) {

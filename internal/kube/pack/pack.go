@@ -4,9 +4,10 @@ package pack
 
 import (
 	"bytes"
+	"cmp"
 	"sync"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
 )
 
 // A dictionary costs tens of kilobytes, and stays as long as anything that was packed with it.
@@ -17,7 +18,7 @@ const (
 	growth          = 8
 	// A dictionary is made of the beginnings of objects that are spread over that output.
 	samplesEach = 8
-	sampleSize  = s2.MaxDictSize / samplesEach
+	sampleSize  = 8 << 10
 )
 
 // A Packer is safe for concurrent use, and its zero value is ready.
@@ -26,7 +27,7 @@ type Packer struct {
 	Secret bool
 
 	mu         sync.Mutex
-	dictionary *s2.Dict
+	dictionary *dictionary
 	samples    []byte
 	// output counts the packed bytes. The others are the counts at which something is due.
 	output, nextSample, nextDictionary int
@@ -35,7 +36,7 @@ type Packer struct {
 // Bytes are packed data. They are immutable, and the zero value holds nothing.
 type Bytes struct {
 	data       []byte
-	dictionary *s2.Dict
+	dictionary *dictionary
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -43,20 +44,16 @@ var buffers = sync.Pool{New: func() any { return new([]byte) }}
 // Pack keeps no reference to data.
 func (p *Packer) Pack(data []byte) Bytes {
 	p.mu.Lock()
-	dictionary := p.dictionary
+	d := cmp.Or(p.dictionary, &none)
 	p.mu.Unlock()
 
 	buffer := buffers.Get().(*[]byte)
 	defer buffers.Put(buffer)
-	if dictionary == nil {
-		*buffer = s2.Encode((*buffer)[:cap(*buffer)], data)
-	} else {
-		*buffer = dictionary.Encode((*buffer)[:cap(*buffer)], data)
-	}
+	*buffer = d.encode(data, (*buffer)[:0])
 	if !p.Secret {
 		p.learn(data, len(*buffer))
 	}
-	return Bytes{bytes.Clone(*buffer), dictionary}
+	return Bytes{bytes.Clone(*buffer), d}
 }
 
 func (p *Packer) learn(data []byte, packed int) {
@@ -69,7 +66,7 @@ func (p *Packer) learn(data []byte, packed int) {
 		p.nextSample = p.output + p.nextDictionary/samplesEach
 	}
 	if p.output >= p.nextDictionary {
-		p.dictionary, p.samples, p.nextDictionary = s2.MakeDict(p.samples, nil), nil, p.output*growth
+		p.dictionary, p.samples, p.nextDictionary = &dictionary{content: p.samples}, nil, p.output*growth
 	}
 }
 
@@ -78,12 +75,7 @@ func (b Bytes) Len() int { return len(b.data) }
 
 // Unpack returns the data, in buf if that is large enough.
 func (b Bytes) Unpack(buf []byte) []byte {
-	decode := s2.Decode
-	if b.dictionary != nil {
-		decode = b.dictionary.Decode
-	}
-	data, _ := decode(buf[:cap(buf)], b.data) // only the zero value fails, and gives nil
-	return data
+	return cmp.Or(b.dictionary, &none).decode(b.data, buf[:0])
 }
 
 // Use calls read with the data, which is good only until read returns.
@@ -92,4 +84,40 @@ func (b Bytes) Use(read func(data []byte)) {
 	defer buffers.Put(buffer)
 	*buffer = b.Unpack(*buffer)
 	read(*buffer)
+}
+
+// A dictionary pools its encoders and decoders, which take a megabyte each, so that an idle kind holds none.
+type dictionary struct {
+	content            []byte
+	encoders, decoders sync.Pool
+}
+
+var none dictionary
+
+// The constructors below fail only for invalid options, and decoding only for bytes that were not encoded here.
+
+func (d *dictionary) encode(data, into []byte) []byte {
+	encoder, pooled := d.encoders.Get().(*zstd.Encoder)
+	if !pooled {
+		options := []zstd.EOption{
+			zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
+			zstd.WithWindowSize(2 * samplesEach * sampleSize), zstd.WithLowerEncoderMem(true),
+		}
+		if d.content != nil {
+			options = append(options, zstd.WithEncoderDictRaw(1, d.content))
+		}
+		encoder, _ = zstd.NewWriter(nil, options...)
+	}
+	defer d.encoders.Put(encoder)
+	return encoder.EncodeAll(data, into)
+}
+
+func (d *dictionary) decode(packed, into []byte) []byte {
+	decoder, pooled := d.decoders.Get().(*zstd.Decoder)
+	if !pooled {
+		decoder, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderDictRaw(1, d.content))
+	}
+	defer d.decoders.Put(decoder)
+	data, _ := decoder.DecodeAll(packed, into)
+	return data
 }

@@ -51,11 +51,15 @@ func (i *Informer) anyLacks(v *version) bool {
 	return slices.ContainsFunc(i.listeners, func(l *listener) bool { return l.lacks(v) })
 }
 
-// fetchOld returns nil if the server no longer has the version, or has not answered within the staleness bound.
+// maxOldWait is how long an object's events wait for a server that fails the request for its old
+// version, though its watch works. An outage of any length is waited out.
+const maxOldWait = 2 * time.Minute
+
+// fetchOld returns nil if the server no longer has the version, or will not give it.
 func (w *watcher) fetchOld(old *version, at string) (whole *content) {
 	i := w.informer
 	var backoff pace.Backoff
-	for start := time.Now(); time.Since(start) < i.shared.StalenessBound && !i.IsStopped(); {
+	for start := time.Now(); time.Since(start) < maxOldWait && !i.IsStopped(); {
 		i.requests.Add(1)
 		_, err := i.list(i.ctx, w.targetFor(old.key), kubeapi.ListOptions{Exact: at}, func(raw *shape.Raw) error {
 			if old.is(raw.Identity()) {
@@ -67,6 +71,11 @@ func (w *watcher) fetchOld(old *version, at string) (whole *content) {
 			break
 		}
 		backoff.Sleep(i.ctx, err)
+		i.mu.RLock()
+		if w.failing() {
+			start = time.Now()
+		}
+		i.mu.RUnlock()
 	}
 	return whole
 }

@@ -46,12 +46,13 @@ func (c *Client) RoundTrip(r *http.Request) (*http.Response, error) {
 var binaryMagics = [][]byte{[]byte(protobufMagic), {0xd9, 0xd9, 0xf7}}
 
 // onlyObjects fails for another cluster's successful response that holds no Kubernetes object,
-// which client-go would quote whole. It reads the body, as client-go does for all but a watch.
+// which client-go would quote whole. It reads the body, as client-go does for all but a watch,
+// though only up to a limit, since a tenant may have chosen the server.
 func (c *Client) onlyObjects(r *http.Request, resp *http.Response) (*http.Response, error) {
 	if c.Cluster == "" || r.URL.Query().Has("watch") {
 		return resp, nil
 	}
-	body, err := io.ReadAll(resp.Body)
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxDocument))
 	_ = resp.Body.Close()
 	if err != nil {
 		return nil, c.unquoted(err)

@@ -29,6 +29,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/testenv"
 	"github.com/duckwatch/duckwatch/internal/testenv/proxy"
 	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
 func named[T client.Object](object T, namespace, name string) T {
@@ -179,6 +180,18 @@ func TestAContextNamesOneClusterForReadsAndWrites(t *testing.T) {
 		if err := newManaged(t, edge.Config(), options).started().Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "only-here"}, &corev1.Secret{}); !apierrors.IsNotFound(err) {
 			t.Errorf("a manager made in a pass of the hub read the hub's Secret: %v", err)
 		}
+	})
+
+	t.Run("a tracked read there may leave the observer's namespace", func(t *testing.T) {
+		o := newManaged(t, env.Config(), confinedTo()).withParent(env.Namespace(t))
+		_, seen := o.reading(func(ctx context.Context) (string, error) {
+			ref := tracker.Reference{APIVersion: "v1", Kind: "Service", Namespace: metav1.NamespaceDefault, Name: "kubernetes"}
+			_, atHome := tracker.Get[corev1.Service](ctx, ref)
+			_, err := tracker.Get[corev1.Service](there(ctx), ref)
+			return tracker.Reason(atHome) + " at home", err
+		})
+		o.start()
+		becomes(t, "the reads", "Refused at home", seen)
 	})
 
 	t.Run("writes cost no further request, and are read back", func(t *testing.T) {

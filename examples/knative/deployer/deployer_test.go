@@ -94,6 +94,13 @@ func TestReadyTellsTheStateOfTheBuild(t *testing.T) {
 		WantStatusUpdates: notReady("Building"),
 		WantErr:           true,
 	}, {
+		Name: "somebody else's Deployment",
+		Objects: []runtime.Object{kanikoBuild("app", "app:2"), &unstructured.Unstructured{Object: map[string]any{
+			"apiVersion": "apps/v1", "kind": "Deployment", "metadata": map[string]any{"namespace": "shop", "name": "web"},
+		}}},
+		WantStatusUpdates: notReady("NotOwned"),
+		WantErr:           true,
+	}, {
 		Name:              "no such build",
 		Objects:           []runtime.Object{kanikoBuild("other", "other:1")},
 		WantStatusUpdates: notReady("NotFound"),

@@ -3,6 +3,8 @@ package deployer
 import (
 	"context"
 
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apps "k8s.io/client-go/applyconfigurations/apps/v1"
 	core "k8s.io/client-go/applyconfigurations/core/v1"
@@ -19,8 +21,11 @@ func (r *Reconciler) deploy(ctx context.Context, d *v1alpha1.Deployer, image str
 		return conditions.Wait("Building", "the build has no status.image yet")
 	}
 	// This brings back a Deployment that somebody edits or deletes.
-	err := tracker.Track(ctx, tracker.Reference{APIVersion: "apps/v1", Kind: "Deployment", Name: d.Name})
-	if err == nil {
+	existing, err := tracker.Get[appsv1.Deployment](ctx, tracker.Reference{APIVersion: "apps/v1", Kind: "Deployment", Name: d.Name})
+	if err == nil && !metav1.IsControlledBy(existing, d) {
+		return conditions.Wait("NotOwned", "a Deployment %s exists, and is not this Deployer's", d.Name)
+	}
+	if err == nil || apierrors.IsNotFound(err) {
 		_, err = r.kube.AppsV1().Deployments(d.Namespace).Apply(ctx, deployment(d, image),
 			metav1.ApplyOptions{FieldManager: "deployer", Force: true})
 	}

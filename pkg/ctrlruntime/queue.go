@@ -17,12 +17,8 @@ import (
 
 type workQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
-const (
-	// deletionPriority is that of an object with a deletion timestamp.
-	deletionPriority = -handler.LowPriority
-	// never is a delay that does not end.
-	never = 100 * 365 * 24 * time.Hour
-)
+// deletionPriority is that of an object with a deletion timestamp.
+const deletionPriority = -handler.LowPriority
 
 // A queue gives wakes and deletions their priorities in a controller's work queue.
 type queue struct {
@@ -62,13 +58,24 @@ const (
 const sweepInterval = 10 * time.Second
 
 func newQueue(work workQueue) *queue {
-	q := &queue{work: work, states: map[types.NamespacedName]state{}, leftovers: map[types.NamespacedName]leftover{}}
-	// A controller wraps any other queue in the same interface, and ignores the priority.
-	if ranked, ok := work.(priorityqueue.PriorityQueue[reconcile.Request]); ok &&
-		reflect.Indirect(reflect.ValueOf(work)).Type().PkgPath() == reflect.TypeFor[priorityqueue.AddOpts]().PkgPath() {
-		q.ranked = ranked
+	return &queue{work: work, ranked: withPriorities(work), states: map[types.NamespacedName]state{}, leftovers: map[types.NamespacedName]leftover{}}
+}
+
+// withPriorities returns a controller's queue if it has priorities, or else nil. A controller wraps
+// any other queue in the same interface and ignores the priority, so only the type's package tells.
+func withPriorities(work workQueue) priorityqueue.PriorityQueue[reconcile.Request] {
+	ranked, ok := work.(priorityqueue.PriorityQueue[reconcile.Request])
+	if !ok || reflect.Indirect(reflect.ValueOf(work)).Type().PkgPath() != reflect.TypeFor[priorityqueue.AddOpts]().PkgPath() {
+		return nil
 	}
-	return q
+	return ranked
+}
+
+// raise gives a request a priority without asking for a reconcile. The queue has no call for that,
+// but it keeps an item's earliest time and highest priority, so a delay that never ends will do.
+func (q *queue) raise(key types.NamespacedName, priority int) {
+	const never = 100 * 365 * 24 * time.Hour
+	q.ranked.AddWithOpts(priorityqueue.AddOpts{After: never, Priority: &priority}, reconcile.Request{NamespacedName: key})
 }
 
 // wake enqueues an observer. After a start, each one is woken when its references have
@@ -115,10 +122,9 @@ func (q *queue) changed(old, current client.Object, inInitialList bool) {
 	wasTerminating := s.terminating
 	if s.terminating = current.GetDeletionTimestamp() != nil; s.terminating && !wasTerminating {
 		// Whether the object is to be reconciled is for the controller's predicates to say.
-		// The work queue keeps an item's earliest time and highest priority, so this only
-		// raises what they let in, before or after.
+		// This only raises what they let in, before or after.
 		s.raised = true
-		q.ranked.AddWithOpts(priorityqueue.AddOpts{After: never, Priority: new(deletionPriority)}, reconcile.Request{NamespacedName: key})
+		q.raise(key, deletionPriority)
 	}
 	q.states[key] = s
 }

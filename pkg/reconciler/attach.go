@@ -52,11 +52,11 @@ func Attach(ctx context.Context, impl *controller.Impl, informer cache.SharedInf
 		opt(&o)
 	}
 	a := &attachment{
-		impl:    impl,
-		wrapper: intercept.For(ctx, impl, informer.GetStore()),
-		objects: informer.GetStore(),
-		filter:  o.filter,
-		lane:    newLane(ctx, impl),
+		impl:      impl,
+		wrapper:   intercept.For(ctx, impl, informer.GetStore()),
+		objects:   informer.GetStore(),
+		filter:    o.filter,
+		deletions: newDeletionQueue(ctx, impl),
 	}
 	a.tracker = tracker.New(ctx, a.enqueue, o.tracker...)
 	impl.Tracker = a.tracker
@@ -76,12 +76,12 @@ func Attach(ctx context.Context, impl *controller.Impl, informer cache.SharedInf
 
 // An attachment is the outermost hook of one controller.
 type attachment struct {
-	impl    *controller.Impl
-	wrapper *intercept.Wrapper
-	objects cache.Store
-	filter  func(metav1.Object) bool
-	tracker *tracker.Tracker
-	lane    *lane
+	impl      *controller.Impl
+	wrapper   *intercept.Wrapper
+	objects   cache.Store
+	filter    func(metav1.Object) bool
+	tracker   *tracker.Tracker
+	deletions *deletionQueue
 
 	// deleted holds the keys of deleted objects until their last pass.
 	deleted sync.Map
@@ -99,7 +99,7 @@ func keyOf(object metav1.Object) types.NamespacedName {
 }
 
 func (a *attachment) enqueue(key types.NamespacedName) {
-	if object := a.wrapper.Cached(key); object != nil && object.GetDeletionTimestamp() != nil && a.lane.add(key) {
+	if object := a.wrapper.Cached(key); object != nil && object.GetDeletionTimestamp() != nil && a.deletions.add(key) {
 		return
 	}
 	a.impl.EnqueueKey(key)
@@ -133,7 +133,7 @@ func (a *attachment) removed(item any) {
 
 // Around runs one reconcile as a pass.
 func (a *attachment) Around(ctx context.Context, key types.NamespacedName, next func(context.Context) error) error {
-	defer a.lane.admit(ctx, key)()
+	defer a.deletions.admit(ctx, key)()
 
 	_, deleted := a.deleted.LoadAndDelete(key)
 	if a.excludes(a.wrapper.Cached(key)) {
@@ -174,14 +174,14 @@ func (a *attachment) Promoted(bucket pkgreconciler.Bucket, running bool) {
 	if !running {
 		return
 	}
-	a.lane.start()
+	a.deletions.start()
 	if _, again := a.resumed.LoadOrStore(bucket.Name(), struct{}{}); again {
 		return
 	}
 	for _, item := range a.objects.List() {
 		object, ok := item.(metav1.Object)
 		if ok && object.GetDeletionTimestamp() != nil && bucket.Has(keyOf(object)) {
-			a.lane.add(keyOf(object))
+			a.deletions.add(keyOf(object))
 		}
 	}
 }
@@ -191,7 +191,7 @@ func (a *attachment) Promoted(bucket pkgreconciler.Bucket, running bool) {
 func (a *attachment) Demoted(bucket pkgreconciler.Bucket) {
 	a.resumed.Delete(bucket.Name())
 	a.demotions.Add(1)
-	if a.lane.awaitShutdown() {
+	if a.deletions.awaitShutdown() {
 		return
 	}
 	for _, key := range a.tracker.Observers() {

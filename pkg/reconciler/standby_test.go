@@ -28,7 +28,7 @@ func TestAStandbyForgetsTheObjectsThatWereDeleted(t *testing.T) {
 	ctx, _ := duckfake.With(leaderelection.WithStandardLeaderElectorBuilder(t.Context(), fake.NewClientset(), leaderelection.ComponentConfig{}))
 	impl := controller.NewContext(ctx, unaware{t}, controller.ControllerOptions{Logger: logging.FromContext(ctx)})
 	defer impl.WorkQueue().ShutDown()
-	a := &attachment{impl: impl, wrapper: intercept.For(ctx, impl, cache.NewStore(cache.MetaNamespaceKeyFunc)), lane: newLane(ctx, impl)}
+	a := &attachment{impl: impl, wrapper: intercept.For(ctx, impl, cache.NewStore(cache.MetaNamespaceKeyFunc)), deletions: newDeletionQueue(ctx, impl)}
 	a.tracker = tracker.New(ctx, a.enqueue)
 	a.wrapper.AddOutermost(a, a.enqueue)
 

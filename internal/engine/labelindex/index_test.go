@@ -58,7 +58,7 @@ func TestTheIndexAgreesWithTryingEverySelector(t *testing.T) {
 	for id := range selectors {
 		index.Remove(id)
 	}
-	if len(index.buckets)+len(index.anchors) != 0 {
+	if len(index.buckets)+len(index.required) != 0 {
 		t.Errorf("an emptied index still holds %v", index)
 	}
 }

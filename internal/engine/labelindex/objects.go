@@ -11,20 +11,20 @@ import (
 type Objects[V any] struct {
 	// byNamespace holds them all under "".
 	byNamespace map[string][]V
-	byLabel     map[anchor][]V
+	byLabel     map[label][]V
 }
 
 // Add files a value.
 func (x *Objects[V]) Add(namespace string, pairs iter.Seq2[string, string], value V) {
 	if x.byNamespace == nil {
-		x.byNamespace, x.byLabel = map[string][]V{}, map[anchor][]V{}
+		x.byNamespace, x.byLabel = map[string][]V{}, map[label][]V{}
 	}
 	x.byNamespace[""] = append(x.byNamespace[""], value)
 	if namespace != "" {
 		x.byNamespace[namespace] = append(x.byNamespace[namespace], value)
 	}
 	for key, text := range pairs {
-		for _, a := range [...]anchor{{key: key, value: text}, {key: key, anyValue: true}} {
+		for _, a := range [...]label{{key: key, value: text}, {key: key, anyValue: true}} {
 			x.byLabel[a] = append(x.byLabel[a], value)
 		}
 	}
@@ -39,7 +39,7 @@ func (x *Objects[V]) Candidates(namespace string, selector labels.Selector) iter
 	for _, r := range requirements {
 		var lists [][]V
 		count := 0
-		for _, a := range anchorsOf(r) {
+		for _, a := range requiredBy(r) {
 			lists, count = append(lists, x.byLabel[a]), count+len(x.byLabel[a])
 		}
 		if len(lists) > 0 && count < fewest {

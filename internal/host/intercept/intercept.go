@@ -37,9 +37,9 @@ type Hook interface {
 type Wrapper struct {
 	inner   controller.Reconciler
 	objects cache.Store
-	// gated is set when there is an election that inner knows nothing of.
+	// unaware is set when there is an election that inner knows nothing of.
 	// sharedmain refuses such a reconciler, but cannot see it through a wrapper.
-	gated   bool
+	unaware bool
 	buckets reconciler.LeaderAwareFuncs
 	// runs says that a promotion comes from a running Impl, and not from a table test.
 	runs atomic.Bool
@@ -58,7 +58,7 @@ func For(ctx context.Context, impl *controller.Impl, objects cache.Store) *Wrapp
 	w := &Wrapper{
 		inner:   impl.Reconciler,
 		objects: objects,
-		gated:   !aware && leaderelection.HasLeaderElection(ctx),
+		unaware: !aware && leaderelection.HasLeaderElection(ctx),
 		enqueue: impl.EnqueueKey,
 	}
 	w.runs.Store(mayBeElected(ctx))
@@ -114,7 +114,7 @@ func (w *Wrapper) Reconcile(ctx context.Context, key string) error {
 func (w *Wrapper) run(ctx context.Context, hooks []Hook, name types.NamespacedName, key string) error {
 	switch {
 	case len(hooks) > 0:
-	case w.gated && !w.IsLeaderFor(name):
+	case w.unaware && !w.IsLeaderFor(name):
 		// The hooks run first, as they do around a reconciler that skips the key itself.
 		return controller.NewSkipKey(key)
 	default:
@@ -135,7 +135,7 @@ func (w *Wrapper) Promote(bucket reconciler.Bucket, enqueue func(reconciler.Buck
 		if err := inner.Promote(bucket, enqueue); err != nil {
 			return err
 		}
-	} else if w.gated && enqueue != nil {
+	} else if w.unaware && enqueue != nil {
 		for _, key := range w.objects.ListKeys() {
 			if name, err := cache.ParseObjectName(key); err == nil {
 				enqueue(bucket, name.AsNamespacedName())

@@ -12,12 +12,12 @@ func TestTheLastSlotIsKeptOnlyForASideWithABacklog(t *testing.T) {
 	for _, greedy := range []side{ordinary, deletion} {
 		for backlog, want := range map[bool]int32{false: 3, true: 2} {
 			synctest.Test(t, func(t *testing.T) {
-				g := gate{queued: func(s side) bool { return s == greedy || backlog }}
-				g.allow(3)
+				p := workerPool{queued: func(s side) bool { return s == greedy || backlog }}
+				p.allow(3)
 				var admitted atomic.Int32
 				for _, name := range []string{"a", "b", "c"} {
 					go func() {
-						defer g.enter(greedy, types.NamespacedName{Name: name})()
+						defer p.enter(greedy, types.NamespacedName{Name: name})()
 						admitted.Add(1)
 						<-t.Context().Done()
 					}()

@@ -18,15 +18,15 @@ const (
 
 func (s side) other() side { return 1 - s }
 
-// A gate shares one controller's workers between the two queues, and keeps a key
+// A workerPool shares one controller's workers between the two queues, and keeps a key
 // to one pass at a time. Either side may use every slot that the other does not
 // want; when both want them, they get half each.
-type gate struct {
+type workerPool struct {
 	// queued reports whether a side has keys that no worker has taken yet.
 	queued func(side) bool
 
 	mu sync.Mutex
-	// slots is never less than the number of ordinary callers, so the gate costs
+	// slots is never less than the number of ordinary callers, so the pool costs
 	// nothing while there is no deletion, however many workers the Impl was given.
 	slots   int
 	running [2]int
@@ -41,64 +41,64 @@ type waiter struct {
 }
 
 // allow raises the number of slots to n.
-func (g *gate) allow(n int) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.slots = max(g.slots, n)
-	g.dispatch()
+func (p *workerPool) allow(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.slots = max(p.slots, n)
+	p.dispatch()
 }
 
 // enter waits for a slot and for the key, and returns what gives them back.
-func (g *gate) enter(s side, key types.NamespacedName) (leave func()) {
+func (p *workerPool) enter(s side, key types.NamespacedName) (leave func()) {
 	w := waiter{key: key, admitted: make(chan struct{})}
-	g.mu.Lock()
-	if g.busy == nil {
-		g.busy = sets.New[types.NamespacedName]()
+	p.mu.Lock()
+	if p.busy == nil {
+		p.busy = sets.New[types.NamespacedName]()
 	}
-	g.waiting[s] = append(g.waiting[s], w)
-	g.slots = max(g.slots, g.running[ordinary]+len(g.waiting[ordinary]))
-	g.dispatch()
-	g.mu.Unlock()
+	p.waiting[s] = append(p.waiting[s], w)
+	p.slots = max(p.slots, p.running[ordinary]+len(p.waiting[ordinary]))
+	p.dispatch()
+	p.mu.Unlock()
 
 	<-w.admitted
 	return func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.running[s]--
-		g.busy.Delete(key)
-		g.dispatch()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.running[s]--
+		p.busy.Delete(key)
+		p.dispatch()
 	}
 }
 
 // dispatch offers each free slot first to the side that holds fewer, and on a
 // tie to the one that was not served last. The caller holds mu.
-func (g *gate) dispatch() {
-	for g.running[ordinary]+g.running[deletion] < g.slots {
-		first := g.last.other()
-		if g.running[first] > g.running[g.last] {
-			first = g.last
+func (p *workerPool) dispatch() {
+	for p.running[ordinary]+p.running[deletion] < p.slots {
+		first := p.last.other()
+		if p.running[first] > p.running[p.last] {
+			first = p.last
 		}
-		if !g.admitOne(first) && !g.admitOne(first.other()) {
+		if !p.admitOne(first) && !p.admitOne(first.other()) {
 			return
 		}
 	}
 }
 
-func (g *gate) admitOne(s side) bool {
+func (p *workerPool) admitOne(s side) bool {
 	// A side with a backlog has no waiter while its workers fetch their next keys.
 	// Slow passes of the other must not take the last slot in that instant.
-	if g.slots > 1 && g.running[s] == g.slots-1 && g.queued(s.other()) {
+	if p.slots > 1 && p.running[s] == p.slots-1 && p.queued(s.other()) {
 		return false
 	}
-	i := slices.IndexFunc(g.waiting[s], func(w waiter) bool { return !g.busy.Has(w.key) })
+	i := slices.IndexFunc(p.waiting[s], func(w waiter) bool { return !p.busy.Has(w.key) })
 	if i < 0 {
 		return false
 	}
-	w := g.waiting[s][i]
-	g.waiting[s] = slices.Delete(g.waiting[s], i, i+1)
-	g.running[s]++
-	g.busy.Insert(w.key)
-	g.last = s
+	w := p.waiting[s][i]
+	p.waiting[s] = slices.Delete(p.waiting[s], i, i+1)
+	p.running[s]++
+	p.busy.Insert(w.key)
+	p.last = s
 	close(w.admitted)
 	return true
 }

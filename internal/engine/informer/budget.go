@@ -78,9 +78,10 @@ func (v *version) leaveBudget() {
 
 // The Informer's methods in this file need the mutex, except for sweep.
 
-// droppable takes a version that may be nil, or no longer shown.
+// droppable takes a version that may be nil, or no longer shown. One that is ahead of the watch
+// stays whole, since the backfill of an index would not fetch it.
 func (i *Informer) droppable(v *version) bool {
-	return i.codec.drops && v != nil && !v.dropped && v.content.decoded == nil && i.shown(v.key) == v
+	return i.codec.drops && v != nil && !v.dropped && v.content.decoded == nil && i.shown(v.key) == v && i.ahead[v.key] == nil
 }
 
 // charge counts an object against the budget for its size.
@@ -166,7 +167,7 @@ func (i *Informer) sweep() {
 // failing reports whether the server may be unable to give back what is dropped now.
 func (i *Informer) failing() bool {
 	for _, w := range i.watchers {
-		if w.failing() {
+		if w.failing {
 			return true
 		}
 	}

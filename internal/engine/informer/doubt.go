@@ -181,6 +181,10 @@ func (w *watcher) ask(k key) error {
 		w.learn(k, nil, at)
 	}
 	if k.Name == "" {
+		if writes.Ordered(at) {
+			i.writes++
+			i.listed[k.Namespace] = listedNames{names: found, at: at, write: i.writes}
+		}
 		for name := range i.objects[k.Namespace] {
 			if !found[name] {
 				w.learn(key{Namespace: k.Namespace, Name: name}, nil, at)

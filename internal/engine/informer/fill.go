@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ func (i *Informer) fill(ctx context.Context, versions []*version) error {
 	for w, versions := range byWatcher {
 		for err := w.fill(ctx, versions); err != nil; err = w.fill(ctx, versions) {
 			i.mu.RLock()
-			failing := w.failing()
+			failing := w.failing
 			i.mu.RUnlock()
 			if ctx.Err() != nil || failing || kubeapi.Denied(err) || i.IsStopped() || time.Since(start) >= i.shared.Patience() {
 				return w.unavailable(ctx, versions[0].key, "its data is not kept in memory", err)
@@ -51,44 +52,55 @@ func (w *watcher) unavailable(ctx context.Context, k key, why string, cause erro
 	return apierrors.NewServiceUnavailable(fmt.Sprintf("cannot read %s: %s, and asking the API server failed: %v", what, why, cause))
 }
 
-func (w *watcher) fill(ctx context.Context, versions []*version) error {
+func (w *watcher) fill(ctx context.Context, versions []*version) (err error) {
 	i := w.informer
 	stillDropped := func() []*version {
-		return slices.DeleteFunc(slices.Clone(versions), func(v *version) bool { return !v.dropped || i.shown(v.key) != v })
+		return slices.DeleteFunc(slices.Clone(versions), func(v *version) bool { return !v.dropped || i.shown(v.key) != v || i.misfits[v.key] != nil })
 	}
 	target := w.target
 	if namespace := versions[0].Namespace; !slices.ContainsFunc(versions, func(v *version) bool { return v.Namespace != namespace }) {
 		target = w.targetFor(key{Namespace: namespace})
 	}
-	i.mu.RLock()
-	wanted := stillDropped()
-	inBulk := w.cheaperInBulk(target, wanted)
-	i.mu.RUnlock()
-	if inBulk {
-		if err := w.fetchInBulk(ctx, target, wanted, func(raw *shape.Raw) error { w.fetched(raw, false); return nil }); err != nil {
+	i.mu.Lock()
+	defer i.unlock()
+	if w.fillingInBulk && w.cheaperInBulk(target, stillDropped()) && !i.await(ctx, func() bool { return !w.fillingInBulk }) {
+		return cmp.Or(ctx.Err(), i.ctx.Err())
+	}
+	if wanted := stillDropped(); w.cheaperInBulk(target, wanted) {
+		if err = w.fillInBulk(ctx, target, wanted); err != nil {
 			return err
 		}
 	}
 
-	i.mu.Lock()
-	wanted = stillDropped()
+	wanted := stillDropped()
 	w.countFills(len(wanted))
-	i.unlock()
-	err := w.fetchByName(ctx, wanted, func(asked *version, raw *shape.Raw, goneAt string) {
-		if raw != nil {
-			w.fetched(raw, false)
-			return
-		}
-		i.mu.Lock()
-		defer i.unlock()
-		w.learn(asked.key, nil, goneAt)
+	i.unlocked(func() {
+		err = w.fetchByName(ctx, wanted, func(asked *version, raw *shape.Raw, goneAt string) {
+			if raw != nil {
+				w.fetched(raw, false)
+				return
+			}
+			i.mu.Lock()
+			defer i.unlock()
+			w.learn(asked.key, nil, goneAt)
+		})
 	})
-
-	i.mu.RLock()
-	defer i.mu.RUnlock()
 	if err == nil && len(stillDropped()) > 0 {
 		return errNotAsWatched
 	}
+	return err
+}
+
+// fillInBulk needs the mutex, and lets go of it meanwhile.
+func (w *watcher) fillInBulk(ctx context.Context, target kubeapi.Target, versions []*version) (err error) {
+	w.fillingInBulk = true
+	defer func() {
+		w.fillingInBulk = false
+		w.informer.progressed()
+	}()
+	w.informer.unlocked(func() {
+		err = w.fetchInBulk(ctx, target, versions, func(raw *shape.Raw) error { w.fetched(raw, false); return nil })
+	})
 	return err
 }
 

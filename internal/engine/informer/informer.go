@@ -104,7 +104,7 @@ func New(ctx context.Context, shared *watch.Shared, config Config) *Informer {
 	i.sweeps.Store(1)
 	i.subscriptions.Find = i.Identities
 	i.objects, i.misfits = map[string]map[string]*version{}, map[key]*misfit{}
-	i.ahead, i.doubts = map[key]*ahead{}, map[key]*doubt{}
+	i.ahead, i.doubts, i.listed = map[key]*ahead{}, map[key]*doubt{}, map[string]listedNames{}
 	for namespace, scope := range config.Scopes {
 		i.watchers[namespace] = newWatcher(i, namespace, scope)
 	}
@@ -184,6 +184,14 @@ func (i *Informer) unlock() {
 	}
 }
 
+// unlocked needs the mutex, and lets go of it for some work. It takes it again even if that panics,
+// since its caller has deferred an unlock.
+func (i *Informer) unlocked(work func()) {
+	defer i.mu.Lock()
+	i.unlock()
+	work()
+}
+
 // await waits for a condition, and reports whether it came true before ctx ended or the Informer
 // stopped. It needs the mutex, and lets go of it meanwhile.
 func (i *Informer) await(ctx context.Context, condition func() bool) bool {
@@ -195,13 +203,13 @@ func (i *Informer) await(ctx context.Context, condition func() bool) bool {
 			i.progress = make(chan struct{})
 		}
 		progress := i.progress
-		i.unlock()
-		select {
-		case <-progress:
-		case <-ctx.Done():
-		case <-i.ctx.Done():
-		}
-		i.mu.Lock()
+		i.unlocked(func() {
+			select {
+			case <-progress:
+			case <-ctx.Done():
+			case <-i.ctx.Done():
+			}
+		})
 	}
 	return true
 }

@@ -246,9 +246,7 @@ func (l *listener) deliver() {
 		if l.handler == nil {
 			i.index(e.current.version, e.current.whole)
 		}
-		i.unlock()
-		l.handle(e)
-		i.mu.Lock()
+		i.unlocked(func() { l.handle(e) })
 		hadRoom := l.hasRoom()
 		if l.bytes -= l.cost(e.old) + l.cost(e.current); !hadRoom && l.hasRoom() {
 			i.progressed()

@@ -48,18 +48,14 @@ func (l *listing) unchanged(raw *shape.Raw) bool {
 		return false
 	}
 	v.listing = l.listings
+	i.noteMisfit(v.key, nil)
 	wants := func(each *listener) bool { return each.handler != nil && !each.resyncs[l.watcher].skipped }
 	if !l.synced || !slices.ContainsFunc(i.listeners, wants) {
 		return true
 	}
 	whole := v.whole()
 	if whole == nil {
-		i.unlock()
-		again, err := l.newVersion(raw, decoded)
-		i.mu.Lock()
-		if err == nil {
-			whole = again.content
-		}
+		i.unlocked(func() { whole = l.contentOf(raw) })
 	}
 	l.waitForListeners(wants)
 	for _, each := range i.listeners {
@@ -149,7 +145,7 @@ func (l *listing) gather() error {
 	if i.announce() && i.wanted() {
 		i.wantedAt = time.Now()
 	}
-	if !i.awaitFor(l.ctx, unwantedAfter, i.wanted) && !l.synced && l.status.State != watch.Denied {
+	if !i.awaitFor(l.ctx, unwantedAfter, i.wanted) && !l.synced {
 		for _, v := range l.allSeen() {
 			l.see(v.key, nil, "")
 		}

@@ -197,6 +197,25 @@ func (i *Informer) selected(s Selection) iter.Seq[*version] {
 	}
 }
 
+// preferringWhole is selected, but reaches a limit with as few dropped objects as it can. Otherwise
+// a read would choose other ones after each fill. It needs the mutex.
+func (i *Informer) preferringWhole(s Selection) iter.Seq[*version] {
+	limit := s.Limit
+	if limit <= 0 || !i.codec.drops {
+		return i.selected(s)
+	}
+	s.Limit = 0
+	var whole, dropped []*version
+	for v := range i.selected(s) {
+		if v.dropped {
+			dropped = append(dropped, v)
+		} else if whole = append(whole, v); len(whole) == limit {
+			break
+		}
+	}
+	return slices.Values(append(whole, dropped[:min(len(dropped), limit-len(whole))]...))
+}
+
 func (i *Informer) candidates(s Selection) iter.Seq[*version] {
 	switch {
 	case s.Name != "":
@@ -215,7 +234,7 @@ func (i *Informer) collect(s Selection) (found []reference, dropped []*version, 
 	i.mu.RLock()
 	defer i.mu.RUnlock()
 	now := i.sweeps.Load()
-	for v := range i.selected(s) {
+	for v := range i.preferringWhole(s) {
 		if i.misfits[v.key] != nil {
 			continue
 		}

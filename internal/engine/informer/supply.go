@@ -72,7 +72,7 @@ func (w *watcher) fetchOld(old *version, at string) (whole *content) {
 		}
 		backoff.Sleep(i.ctx, err)
 		i.mu.RLock()
-		if w.failing() {
+		if w.failing {
 			start = time.Now()
 		}
 		i.mu.RUnlock()
@@ -96,6 +96,7 @@ func (i *Informer) supplyCurrent() {
 		i.supplying = true
 		i.background(i.supplyUntilDone)
 	}
+	i.progressed()
 }
 
 func (i *Informer) supplyUntilDone() {
@@ -147,6 +148,9 @@ func (i *Informer) lackingCurrent() (lacking map[*watcher][]*version, more bool)
 			case v == nil || found[v] || !l.lacks(v):
 			case !v.dropped:
 				l.supply(v, v.content)
+			case i.misfits[k] != nil: // the server has a later version, which no handler will get
+				l.supply(v, v.content)
+				i.inexact.Add(1)
 			default:
 				w := i.watcherOf(k.Namespace)
 				lacking[w], found[v], more = append(lacking[w], v), true, true
@@ -158,6 +162,16 @@ func (i *Informer) lackingCurrent() (lacking map[*watcher][]*version, more bool)
 
 // canTake is also true of a listener whose room is taken by events that cannot be delivered yet.
 func (l *listener) canTake() bool { return l.hasRoom() || !l.delivering }
+
+// lacksCurrent reports whether any of the listener's events waits for supplyCurrent.
+func (l *listener) lacksCurrent() bool {
+	for k := range l.waiting {
+		if v := l.informer.seen(k); v != nil && l.lacks(v) {
+			return true
+		}
+	}
+	return false
+}
 
 // supplyAll reports whether it got any of the versions to a listener.
 func (w *watcher) supplyAll(versions []*version) (some bool, err error) {
@@ -173,16 +187,16 @@ func (w *watcher) supplyAll(versions []*version) (some bool, err error) {
 		if !v.is(raw.Identity()) || !i.anyLacks(v) {
 			return nil
 		}
-		i.unlock()
-		whole := w.contentOf(raw)
-		i.mu.Lock()
+		var whole *content
+		i.unlocked(func() { whole = w.contentOf(raw) })
 		if whole == nil {
 			whole = v.content
 			i.inexact.Add(1)
 		}
 		lacks := func(l *listener) bool { return l.lacks(v) }
+		// The read waits for a stalled listener for as long as no other needs it.
 		i.await(i.ctx, func() bool {
-			return !i.anyLacks(v) || slices.ContainsFunc(i.listeners, func(l *listener) bool { return lacks(l) && l.canTake() })
+			return !i.anyLacks(v) || slices.ContainsFunc(i.listeners, func(l *listener) bool { return l.canTake() && l.lacksCurrent() })
 		})
 		t.waitForListeners(lacks)
 		for _, l := range i.listeners {

@@ -84,7 +84,7 @@ func (w *watcher) newVersion(raw *shape.Raw, keepDecoded bool) (*version, error)
 		return nil, err
 	}
 	if w.Transform != nil {
-		if value, err = w.Transform(value); err != nil || value == nil {
+		if value, err = w.transform(value); err != nil || value == nil {
 			return nil, failure.New(failure.Misfit, "the transform of %s %q gave no object: %v", c.gvk.Kind, identity.Name, err)
 		}
 	}
@@ -103,6 +103,12 @@ func (w *watcher) newVersion(raw *shape.Raw, keepDecoded bool) (*version, error)
 		v.content = c.packWire(data, e, value)
 	}
 	return v, nil
+}
+
+func (w *watcher) transform(value any) (any, error) {
+	w.transforming.Lock()
+	defer w.transforming.Unlock()
+	return w.Transform(value)
 }
 
 func (i *Informer) reconcilesControllerOf(o metav1.Object) bool {

@@ -2,8 +2,10 @@ package informer
 
 import (
 	"context"
+	"errors"
 	"math"
 	"net/http"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +28,8 @@ type watcher struct {
 	namespace string
 	Scope
 	target kubeapi.Target
+	// transforming keeps the calls of Transform apart, as client-go does.
+	transforming sync.Mutex
 
 	// The Informer's mutex guards the rest.
 
@@ -34,9 +38,14 @@ type watcher struct {
 	endWatch context.CancelCauseFunc
 	status   watch.Status
 	since    time.Time
+	// failing says that the scope can be neither watched nor polled.
+	failing bool
 	// resourceVersion is how far the watch has come. It is empty before the first sync.
 	resourceVersion string
 	synced          bool
+	// checked is the server's version at the last Check, and checkedWrites the number of the last write before that.
+	checked       string
+	checkedWrites uint64
 	// listings counts the reads of the whole scope, and isListing says that one is under way.
 	listings  uint32
 	isListing bool
@@ -46,6 +55,8 @@ type watcher struct {
 	fills int
 	// readingAhead says that those have led to a read of the whole scope, which is under way.
 	readingAhead bool
+	// fillingInBulk says that a reader is downloading many objects, which others may need too.
+	fillingInBulk bool
 }
 
 func newWatcher(i *Informer, namespace string, scope Scope) *watcher {
@@ -68,11 +79,6 @@ func newWatcher(i *Informer, namespace string, scope Scope) *watcher {
 
 func (w *watcher) covers(k key) bool { return w.informer.watcherOf(k.Namespace) == w }
 
-// failing needs the mutex.
-func (w *watcher) failing() bool {
-	return w.status.State == watch.Reconnecting || w.status.State == watch.Unavailable
-}
-
 // run keeps the scope current until the Informer stops. Where watching is forbidden or not
 // supported, it lists the scope again and again, as client-go does.
 func (w *watcher) run() {
@@ -83,7 +89,10 @@ func (w *watcher) run() {
 			i.awaitWanted()
 			continue
 		}
-		if err := w.poll(); err != nil && i.ctx.Err() == nil {
+		if err := w.poll(); errors.Is(err, errUnwanted) {
+			i.awaitWanted()
+			continue
+		} else if err != nil && i.ctx.Err() == nil {
 			w.fail(err)
 		}
 		select {
@@ -120,6 +129,9 @@ func (w *watcher) poll() error {
 	if err == nil {
 		err = listing.Finish(resourceVersion)
 	}
+	i.mu.Lock()
+	defer i.unlock()
+	w.failing = err != nil
 	return err
 }
 
@@ -127,15 +139,22 @@ func (w *watcher) Format() shape.Format { return w.target.Format }
 
 func (w *watcher) Known() string { return "" }
 
-// Check has the scope read again if the server has gone back in time, as a restored one has.
+// Check has the scope read again if the server has gone back in time, as a restored one has. It may
+// also have lost only writes that the watch has yet to deliver, and now never will.
 func (w *watcher) Check() func(metav1.ListMeta) error {
-	w.informer.mu.RLock()
-	defer w.informer.mu.RUnlock()
-	ours, running := w.resourceVersion, w.watch
+	i := w.informer
+	i.mu.RLock()
+	defer i.mu.RUnlock()
+	ours, running, before := w.resourceVersion, w.watch, i.writes
 	return func(current metav1.ListMeta) error {
 		if writes.Later(ours, current.ResourceVersion) {
 			running.Resync()
+			return nil
 		}
+		i.mu.Lock()
+		defer i.unlock()
+		w.checked, w.checkedWrites = current.ResourceVersion, before
+		w.catchUp()
 		return nil
 	}
 }
@@ -149,6 +168,8 @@ func (w *watcher) Report(status watch.Status) {
 	w.status = status
 	if kubeapi.Code(status.Err) == http.StatusMethodNotAllowed {
 		w.endWatch(status.Err)
+	} else if status.State != watch.Denied { // after either, the poll will tell
+		w.failing = status.Err != nil
 	}
 	i.unlock()
 	switch {

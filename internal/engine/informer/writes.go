@@ -14,10 +14,12 @@ import (
 
 // ownWrites is what an Informer knows that its watches have yet to deliver.
 type ownWrites struct {
-	// writes numbers the entries of the two maps, in the order that they were made.
+	// writes numbers the entries of the maps, in the order that they were made.
 	writes uint64
 	ahead  map[key]*ahead
 	doubts map[key]*doubt
+	// listed is keyed by namespace.
+	listed map[string]listedNames
 	// gone holds the UIDs of the last objects that the watches have lost. Their events often
 	// overtake the answers to their deletion.
 	gone     [64]string
@@ -32,6 +34,18 @@ type ahead struct {
 	// it is then that of the object, and deleted holds its UID.
 	at, deleted string
 	write       uint64
+}
+
+// listedNames are all that a namespace had at a resourceVersion, after a write that named no object.
+type listedNames struct {
+	names map[string]bool
+	at    string
+	write uint64
+}
+
+// outdates reports whether an object, which may be nil, had gone by then.
+func (l listedNames) outdates(v *version) bool {
+	return v != nil && writes.Later(l.at, v.resourceVersion) && !l.names[v.Name]
 }
 
 // endsAt reports whether the watch has caught up, if it has come so far for this name.
@@ -63,10 +77,9 @@ func (i *Informer) Wrote(write writes.Write) {
 	case !known:
 		w.doubt(write, o.ResourceVersion)
 	default:
-		i.unlock()
-		v, err := w.versionIn(write)
-		i.mu.Lock()
-		if err == nil {
+		var v *version
+		var err error
+		if i.unlocked(func() { v, err = w.versionIn(write) }); err == nil {
 			w.learn(k, v, v.resourceVersion)
 		} else {
 			w.doubt(write, o.ResourceVersion)
@@ -135,7 +148,7 @@ func (w *watcher) knows(k key, resourceVersion string) bool {
 // learn takes what the server held of a name at a resourceVersion, which is nil for nothing.
 func (w *watcher) learn(k key, v *version, at string) {
 	a := w.informer.ahead[k]
-	if writes.Ordered(at) && !w.knows(k, at) && (a == nil || v == nil || v.uid != a.deleted) {
+	if writes.Ordered(at) && !w.knows(k, at) && (a == nil || v == nil || v.uid != a.deleted) && !w.informer.listed[k.Namespace].outdates(v) {
 		w.getAhead(k, v, at)
 	}
 }
@@ -155,6 +168,9 @@ func (w *watcher) see(k key, v *version, resourceVersion string) {
 	if d := i.doubts[k]; d != nil && reached(resourceVersion, d.at) {
 		i.endDoubt(d)
 	}
+	if l := i.listed[k.Namespace]; l.outdates(v) && !w.knows(k, l.at) {
+		w.getAhead(k, nil, l.at).write = l.write
+	}
 	if a := i.ahead[k]; a != nil {
 		if a.seen = v; !a.endsAt(resourceVersion) {
 			return
@@ -165,10 +181,16 @@ func (w *watcher) see(k key, v *version, resourceVersion string) {
 }
 
 // catchUp forgets the writes that the watch has passed, though with no event for their names.
-func (w *watcher) catchUp() { w.forgetWrites(0) }
+func (w *watcher) catchUp() {
+	if reached(w.resourceVersion, w.checked) {
+		w.forgetWrites(w.checkedWrites)
+	} else {
+		w.forgetWrites(0)
+	}
+}
 
-// forgetWrites also forgets those up to a number, which a listing has had. Their versions
-// cannot tell, if the server has been restored from a backup.
+// forgetWrites also forgets those up to a number, which the watch is known to have had. Their
+// versions cannot tell, if the server has been restored from a backup.
 func (w *watcher) forgetWrites(upTo uint64) {
 	i := w.informer
 	for k, a := range i.ahead {
@@ -176,6 +198,11 @@ func (w *watcher) forgetWrites(upTo uint64) {
 			delete(i.ahead, k)
 			i.show(k, a.seen)
 			i.charge(a.seen)
+		}
+	}
+	for namespace, l := range i.listed {
+		if i.watcherOf(namespace) == w && (l.write <= upTo || reached(w.resourceVersion, l.at)) {
+			delete(i.listed, namespace)
 		}
 	}
 	for k, d := range i.doubts {

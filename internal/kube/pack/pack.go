@@ -4,7 +4,6 @@ package pack
 
 import (
 	"bytes"
-	"cmp"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -44,7 +43,10 @@ var buffers = sync.Pool{New: func() any { return new([]byte) }}
 // Pack keeps no reference to data.
 func (p *Packer) Pack(data []byte) Bytes {
 	p.mu.Lock()
-	d := cmp.Or(p.dictionary, &none)
+	if p.dictionary == nil {
+		p.dictionary = &dictionary{}
+	}
+	d := p.dictionary
 	p.mu.Unlock()
 
 	buffer := buffers.Get().(*[]byte)
@@ -75,7 +77,10 @@ func (b Bytes) Len() int { return len(b.data) }
 
 // Unpack returns the data, in buf if that is large enough.
 func (b Bytes) Unpack(buf []byte) []byte {
-	return cmp.Or(b.dictionary, &none).decode(b.data, buf[:0])
+	if b.dictionary == nil {
+		return buf[:0]
+	}
+	return b.dictionary.decode(b.data, buf[:0])
 }
 
 // Use calls read with the data, which is good only until read returns.
@@ -87,12 +92,11 @@ func (b Bytes) Use(read func(data []byte)) {
 }
 
 // A dictionary pools its encoders and decoders, which take a megabyte each, so that an idle kind holds none.
+// Not even an empty one is shared between Packers: those hold channels, which cannot leave a synctest bubble.
 type dictionary struct {
 	content            []byte
 	encoders, decoders sync.Pool
 }
-
-var none dictionary
 
 // The constructors below fail only for invalid options, and decoding only for bytes that were not encoded here.
 

@@ -95,16 +95,23 @@ func (r *remote) noteFilled(f *fill, size int) {
 // repeat its data.
 func (r *remote) noteMade(n *namespace, d cache.Demand) {
 	for _, top := range r.over(n) {
-		if b := &top.backlogs[r.backlogKind(cache.Unserved)]; r.mayDownload(top, d) {
-			b.forgetOldFills()
+		b := &top.backlogs[r.backlogKind(cache.Unserved)]
+		b.forgetOldFills()
+		if r.mayDownload(top, d) {
 			b.Made, b.lastMade = b.Made+weightOf(d.Scope), time.Now()
+		}
+		if r.stockDownloads(top, d) {
+			b.Blocked++
+		}
+		if plan.Starting(b.Backlog, top.width(), len(r.namespaces)-1) {
+			r.setFor(madeLasts+r.engine.factory.config.IdleGrace, top, &top.starting)
 		}
 	}
 }
 
 func (b *backlog) forgetOldFills() {
 	if time.Since(b.lastMade) > madeLasts {
-		b.Made = 0
+		b.Made, b.Blocked = 0, 0
 	}
 }
 
@@ -117,14 +124,14 @@ func (r *remote) mayCarryWhole() bool {
 }
 
 // mayDownload reports whether all the objects of a scope may be read on behalf of a demand.
-// Secrets may be only where the manager's client reads them over the factory's own connection,
-// and controller-runtime's cache would hold them all.
 func (r *remote) mayDownload(top *namespace, d cache.Demand) bool {
-	width := plan.Namespace
-	if top == r.root {
-		width = plan.Cluster
-	}
-	return r.route.resource.GroupResource() != secrets || d.Stock >= width && r.engine == r.engine.factory.Engine
+	return r.route.resource.GroupResource() != secrets || r.stockDownloads(top, d)
+}
+
+// stockDownloads reports whether a demand is of the manager's client, over the factory's own
+// connection, and controller-runtime's cache would hold all the objects of a scope for it.
+func (r *remote) stockDownloads(top *namespace, d cache.Demand) bool {
+	return d.Stock >= top.width() && r.engine == r.engine.factory.Engine
 }
 
 // A bulk is one paged read of a namespace or the cluster, in place of many fills.
@@ -169,25 +176,25 @@ func (r *remote) beginBulk(f *fill, a attempt) *bulk {
 		} else {
 			estimate.Size = cmp.Or(b.Size, r.meanSize)
 		}
-		if b.running != nil || !plan.Bulk(estimate) || estimate.Fills() <= 2*b.abandonedAt {
+		if b.running != nil || !plan.Bulk(estimate) || estimate.Saving().Fills <= 2*b.abandonedAt {
 			continue
 		}
 
 		read := &bulk{
 			attempt: a, top: top, backlog: b, limit: kubeapi.MinPage,
 			cache:    cache.Bulk{Namespace: top.name, Format: shape.OnlyMetadata, OnlyMetadata: kind == ofMetadata && !r.route.onlyMetadata},
-			progress: plan.Progress{Fills: estimate.Fills()}, tenants: map[string]bool{},
+			progress: plan.Progress{Saving: estimate.Saving()}, tenants: map[string]bool{},
 		}
 		if kind == ofContent {
 			if read.cache.Format = r.format(); b.Size == 0 {
 				read.limit = firstPage
 			}
 		}
-		if estimate.Fills() > b.Waiting {
+		if estimate.Saving().Fills > b.Waiting {
 			// References have been arriving one after another, so more will.
 			read.cache.SparesUnder = a.under.record.Load()
 		}
-		b.running, b.Made = read, 0
+		b.running, b.Made, b.Blocked = read, 0, 0
 		for waiting := range r.waitingUnder(top) {
 			if r.backlogKind(waiting.due) == kind {
 				read.tenants[waiting.Tenant] = true
@@ -249,7 +256,7 @@ func (b *bulk) readPages() error {
 		p.Unwanted++
 		p.UnwantedBytes += raw.Size()
 		// What remains is judged between pages, when a sample of it has been seen.
-		if soFar := (plan.Progress{Fills: p.Fills, Unwanted: p.Unwanted, UnwantedBytes: p.UnwantedBytes}); err == nil && plan.Abandon(soFar) {
+		if soFar := (plan.Progress{Saving: p.Saving, Unwanted: p.Unwanted, UnwantedBytes: p.UnwantedBytes}); err == nil && plan.Abandon(soFar) {
 			return errDearer
 		}
 		return err

@@ -54,8 +54,10 @@ type namespace struct {
 	tenant string
 
 	// These are what the plan last made of it.
-	references, needed            int
-	manyReferences, wanted, noisy bool
+	references, needed     int
+	manyReferences, wanted bool
+	// noisy and starting are each set for a while after the function of that name in plan has held.
+	noisy, starting bool
 
 	wide   *watcher
 	narrow map[kinds.Scope]*watcher
@@ -69,6 +71,13 @@ type namespace struct {
 
 	fills    map[kinds.Scope]*fill
 	backlogs [2]backlog
+}
+
+func (n *namespace) width() plan.Width {
+	if n.name == "" {
+		return plan.Cluster
+	}
+	return plan.Namespace
 }
 
 func newRemote(s *supply) *remote {
@@ -179,7 +188,7 @@ func (r *remote) plan() {
 	}
 	manyWatches, clusterWanted := r.manyWatches, r.root.wanted
 	r.manyWatches = plan.ManyWatches(r.demandUnder(r.root), manyWatches)
-	r.planWide(r.root, plan.Cluster)
+	r.planWide(r.root)
 	if r.manyWatches != manyWatches || r.root.wanted != clusterWanted {
 		for _, n := range r.namespaces {
 			r.outdated[n] = struct{}{}
@@ -190,7 +199,7 @@ func (r *remote) plan() {
 	r.outdated = map[*namespace]struct{}{}
 	for n := range outdated {
 		if n != r.root {
-			r.planWide(n, plan.Namespace)
+			r.planWide(n)
 		}
 		r.planNarrow(n)
 		r.removeIfEmpty(n)
@@ -202,10 +211,10 @@ func (r *remote) plan() {
 // A watch that gives way to narrower ones stops at once, and its references are
 // served as they were until those have started. One that gives way to a wider one
 // runs on until that is live, since it may well be forbidden.
-func (r *remote) planWide(n *namespace, width plan.Width) {
+func (r *remote) planWide(n *namespace) {
 	n.wanted = plan.Wide(plan.Scope{
-		Width: width, Widest: r.engine.factory.config.Widest,
-		References: n.references, ManyReferences: n.manyReferences, ManyWatches: r.manyWatches,
+		Width: n.width(), Widest: r.engine.factory.config.Widest,
+		References: n.references, ManyReferences: n.manyReferences, ManyWatches: r.manyWatches, Starting: n.starting && !n.noisy,
 	}, n.wanted)
 	cluster := r.root.wide
 	switch underCluster := n != r.root && cluster.responsible(); {
@@ -299,14 +308,17 @@ func (r *remote) attachedOver(n *namespace) *watcher {
 
 // noteNoise holds it against a namespace, or the cluster, that its wide watch brings
 // too much that nobody wants.
-func (r *remote) noteNoise(n *namespace) {
-	if n.noisy {
+func (r *remote) noteNoise(n *namespace) { r.setFor(noiseLasts, n, &n.noisy) }
+
+// setFor sets a flag that the plan reads of a namespace for a while, unless it is set already.
+func (r *remote) setFor(d time.Duration, n *namespace, flag *bool) {
+	if *flag {
 		return
 	}
-	n.noisy = true
+	*flag = true
 	r.planSoon(n)
-	r.later(noiseLasts, func() {
-		n.noisy = false
+	r.later(d, func() {
+		*flag = false
 		if r.namespaces[n.name] == n {
 			r.planSoon(n)
 		}

@@ -30,8 +30,9 @@ type Read struct {
 	marks     map[*entry]mark
 	// found is the object that a read by name has had.
 	found *shape.Object
-	// spares are those that a bulk read leaves, if it leaves any.
+	// spares are those that a bulk read leaves, if it leaves any, and kept is their bytes.
 	spares *spares
+	kept   int
 }
 
 // A mark tells Finish not to treat an entry as deleted. It treats every unmarked

@@ -17,7 +17,10 @@ const (
 	// spareBudget bounds the spare entries of a cache, in bytes received.
 	spareBudget = 32 << 20
 	// spareWeight is about what a spare entry takes besides its packed bytes.
-	spareWeight = 256
+	spareWeight = 384
+	// The first plainSpares bytes are not compressed, which would cost a start more CPU than
+	// decoding them does.
+	plainSpares = 4 << 20
 )
 
 // spares are all the objects of a namespace or the cluster, as a bulk read brought them. They
@@ -112,7 +115,11 @@ func (r *Read) Keep(raw *shape.Raw) {
 		return
 	}
 	data, protobuf := raw.Wire()
-	o, content := raw.Identity(), r.spares.packer.Pack(data)
+	store := pack.Plain
+	if r.kept += len(data); r.kept > plainSpares {
+		store = r.spares.packer.Pack
+	}
+	o, content := raw.Identity(), store(data)
 	c := r.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()

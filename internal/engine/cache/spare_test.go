@@ -106,3 +106,15 @@ func TestSpareEntriesKeepToTheirBudgetAndToReadsThatFinish(t *testing.T) {
 	}
 	f.sparesGive(reds, "Pending")
 }
+
+func TestManySpareEntriesAreCompressed(t *testing.T) {
+	f := setUp(t, time.Minute)
+	var large []object
+	for i := range 3 * plainSpares >> 20 {
+		large = append(large, blue(strconv.Itoa(i), 1))
+	}
+	if f.leaveSpares(f.attach(shop, 1), 1, 1<<20, append(large, red("a", 1))...); f.weight > plainSpares {
+		t.Errorf("they take %d bytes", f.weight)
+	}
+	f.sparesGive(nameA, "a@1")
+}

@@ -89,7 +89,11 @@ func TestNoiseCountsOnlyWhereNarrowWatchesCouldTakeOver(t *testing.T) {
 func TestABulkReadIsChosenWhereItIsCheaper(t *testing.T) {
 	const room = 32 << 20
 	for backlog, want := range map[plan.Backlog]bool{
-		{Waiting: 31, Count: 31}:                                            false,
+		{Waiting: 31, Count: 31}:                                                      false,
+		{Waiting: 1, Made: 31, Room: room, Count: 2000, Size: 2500}:                   false,
+		{Waiting: 1, Made: 31, Blocked: 31, Room: room, Count: 2000, Size: 2500}:      true,
+		{Waiting: 1, Made: 20, Blocked: 20, Room: room, Count: 100, Size: 2500}:       false,
+		{Waiting: 1, Made: 900, Blocked: 900, Room: room, Count: 1000, Size: 100_000}: false,
 		{Waiting: 32}:                                                       true,
 		{Waiting: 100, Count: 400, Size: 5000}:                              true,
 		{Waiting: 100, Count: 400, Size: 200_000}:                           false,
@@ -109,13 +113,32 @@ func TestABulkReadIsChosenWhereItIsCheaper(t *testing.T) {
 	}
 }
 
+func TestAFewBlockedReadsWidenTheirNamespaceAndOnlySeveralNamespacesTheCluster(t *testing.T) {
+	for _, c := range []struct {
+		backlog    plan.Backlog
+		width      plan.Width
+		namespaces int
+		want       bool
+	}{
+		{plan.Backlog{Made: 100, Blocked: 3}, plan.Namespace, 1, false},
+		{plan.Backlog{Made: 4, Blocked: 4}, plan.Namespace, 1, true},
+		{plan.Backlog{Made: 4, Blocked: 4}, plan.Cluster, 1, false},
+		{plan.Backlog{Made: 4, Blocked: 4}, plan.Cluster, 2, true},
+	} {
+		if got := plan.Starting(c.backlog, c.width, c.namespaces); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
 func TestABulkReadIsAbandonedWhenTheUnwantedObjectsOutweighIt(t *testing.T) {
+	saving := plan.Saving{Fills: 100}
 	for progress, want := range map[plan.Progress]bool{
-		{Fills: 100, Wanted: 2, Remaining: 1_000_000}:                     false,
-		{Fills: 100, Unwanted: 2, UnwantedBytes: 400_000, Remaining: 498}: true,
-		{Fills: 100, Unwanted: 2, UnwantedBytes: 400_000, Remaining: 105}: false,
-		{Fills: 100, Unwanted: 2, UnwantedBytes: 10_000, Remaining: 398}:  false,
-		{Fills: 100, Unwanted: 40, UnwantedBytes: 8_000_000}:              true,
+		{Saving: saving, Wanted: 2, Remaining: 1_000_000}:                     false,
+		{Saving: saving, Unwanted: 2, UnwantedBytes: 400_000, Remaining: 498}: true,
+		{Saving: saving, Unwanted: 2, UnwantedBytes: 400_000, Remaining: 105}: false,
+		{Saving: saving, Unwanted: 2, UnwantedBytes: 10_000, Remaining: 398}:  false,
+		{Saving: saving, Unwanted: 40, UnwantedBytes: 8_000_000}:              true,
 	} {
 		if got := plan.Abandon(progress); got != want {
 			t.Errorf("%+v: got %v, want %v", progress, got, want)

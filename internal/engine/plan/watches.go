@@ -73,6 +73,8 @@ type Scope struct {
 	References    int
 	// ManyReferences is the scope's own, and ManyWatches its kind's.
 	ManyReferences, ManyWatches bool
+	// Starting is set for a while after the function of that name has held.
+	Starting bool
 }
 
 // Wide reports whether one watch should cover the scope. That of a namespace runs
@@ -82,9 +84,9 @@ func Wide(s Scope, previous bool) bool {
 	case s.Width > s.Widest:
 		return false
 	case s.Width == Cluster:
-		return s.ManyReferences || s.ManyWatches
+		return s.ManyReferences || s.ManyWatches || s.Starting
 	}
-	return s.References > 0 && (s.ManyReferences || s.ManyWatches && (s.References > 1 || previous))
+	return s.References > 0 && (s.ManyReferences || s.Starting || s.ManyWatches && (s.References > 1 || previous))
 }
 
 // FallsBack reports whether narrower watches should be tried in place of a wide

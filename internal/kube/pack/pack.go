@@ -38,6 +38,9 @@ type Bytes struct {
 	dictionary *dictionary
 }
 
+// Plain returns a copy of data as it is, for where compressing it would not pay.
+func Plain(data []byte) Bytes { return Bytes{data: bytes.Clone(data)} }
+
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Pack keeps no reference to data.
@@ -78,7 +81,7 @@ func (b Bytes) Len() int { return len(b.data) }
 // Unpack returns the data, in buf if that is large enough.
 func (b Bytes) Unpack(buf []byte) []byte {
 	if b.dictionary == nil {
-		return buf[:0]
+		return append(buf[:0], b.data...)
 	}
 	return b.dictionary.decode(b.data, buf[:0])
 }

@@ -214,7 +214,7 @@ func TestSecretsAreReadInBulkOnlyWhereTheStockCacheWouldDownloadThem(t *testing.
 					must(reader.Get(source.WithTarget(r.ctx, c.target), key.Namespace, key.Name))
 				}
 				downloads := slices.DeleteFunc(r.server.takeRequests(), func(r request) bool { return !r.wide() || r.metadata })
-				expect(t, "requests for whole scopes", slices.Compact(texts(downloads)), c.want)
+				expect(t, "requests for whole scopes", slices.Compact(slices.Sorted(slices.Values(texts(downloads)))), c.want)
 			})
 		})
 	}

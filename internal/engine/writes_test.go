@@ -63,7 +63,7 @@ func (r *rig) own(key types.NamespacedName, how answer, change func()) (hear fun
 	resource := r.kind.Resource
 	return func() {
 		url := "http://" + host + "/apis/example.com/v1/namespaces/" + key.Namespace + "/" + resource + name
-		ctx, timeOut := context.WithCancel(r.ctx)
+		ctx, timeOut := context.WithCancel(duck.WithInformerFactory(r.ctx, r.factory)) // itself, and no wrapper of it
 		defer timeOut()
 		resp, err := duck.ObserveWrites(transportFunc(func(*http.Request) (*response, error) {
 			switch how {

@@ -417,3 +417,17 @@ func TestChurnOverOneReferenceLeavesOneThingToSweep(t *testing.T) {
 		}
 	})
 }
+
+func TestAWriteConcernsANameThatIsServedInOneShapeAndHasFailedInAnother(t *testing.T) {
+	f := setUp(t, 0)
+	served, w := f.subscribe(nameA), f.attach(nameA, 1)
+	f.fill(nameA, 1, red("a", 1))
+	w.Detach()
+	failed := f.subscribeTo(nameA, ".other")
+	f.Fail(nameA, false, &Failure{Reason: failure.Unavailable, Err: func(s kinds.Scope) error { return widgets.Unavailable(s, "down") }}, OnlyUnserved)
+	f.sees(served, "a@1", "Synced")
+	f.sees(failed, "Unavailable", "Unavailable")
+	if !f.Concerns(&Unseen{Key: keyOf(nameA)}) {
+		t.Error("the shape that is served would miss the write")
+	}
+}

@@ -138,7 +138,7 @@ func (c *Cache) Concerns(w *Unseen) (concerned bool) {
 	u := c.begin()
 	defer u.commit()
 	visitEntry := func(e *entry) {
-		concerned = concerned || e.named() && (e.shortfall == nil || e.shortfall.failure == nil)
+		concerned = concerned || e.named() && (!e.pending() || e.shortfall.failure == nil)
 	}
 	if e := u.entry(w.Key); e != nil {
 		visitEntry(e)

@@ -128,7 +128,7 @@ func (r *Read) Keep(raw *shape.Raw) {
 	switch known := r.spares.byKey[listed.key]; {
 	case !c.has(r.spares):
 		r.spares = nil
-	case known == nil || known.version <= written && !(known.absent && known.version == written):
+	case known == nil, known.version < written, known.version == written && !known.absent:
 		c.putSpare(r.spares, listed, raw.Size())
 	default:
 		r.spares.changed = max(r.spares.changed, known.version)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
 func (f fixture) readSpares(under *Watch) *Read {
@@ -117,4 +118,26 @@ func TestManySpareEntriesAreCompressed(t *testing.T) {
 		t.Errorf("they take %d bytes", f.weight)
 	}
 	f.sparesGive(nameA, "a@1")
+}
+
+func TestSpareEntriesFillNoSelectorUntilTheirWatchHasBroughtAnOwnWrite(t *testing.T) {
+	f := setUp(t, time.Minute)
+	w := f.attach(shop, 1)
+	f.leaveSpares(w, 1, 0, blue("a", 1), red("b", 1))
+	must(0, f.Wrote(blue("a", 3))) // the watch has yet to say that it was red at 2
+	selecting := f.sparesGive(reds, "Pending")
+	must(w.Changed(blue("a", 3)))
+	f.FillFromSpares(t.Context(), reds)
+	f.sees(selecting, "b@1", "Synced")
+}
+
+func TestSpareEntriesGoWithAWriteThatMayHaveChangedAnyOfThem(t *testing.T) {
+	f := setUp(t, time.Minute)
+	w, unseen := f.attach(shop, 1), &Unseen{Key: keyOf(shop)}
+	f.leaveSpares(w, 1, 0, red("a", 1))
+	f.Expect(unseen)
+	f.leaveSpares(w, 1, 0, red("a", 1))
+	must(0, f.Confirm(unseen.Key, writes.State{Version: "2"}))
+	f.Seen(unseen)
+	f.sparesGive(nameA, "Pending")
 }

@@ -34,6 +34,18 @@ func TestOwnWritesAreReadAtOnceAndWakeOnce(t *testing.T) {
 	})
 }
 
+func TestALateAnswerDoesNotBringBackWhatTheProcessHasDeleted(t *testing.T) {
+	inBubble(t, 1, small, func(_ *testing.T, r *rig) {
+		r.start()
+		r.server.pause(true)
+		written := r.server.put(name(0), small)
+		r.server.remove(name(0))
+		r.Wrote(deletion(written))
+		r.Wrote(stored(written))
+		r.wantGet(name(0), nil)
+	})
+}
+
 func TestAWriteWithNoAnswerHoldsUpOnlyTheReadsThatItMayHaveChanged(t *testing.T) {
 	inBubble(t, 2, small, func(t *testing.T, r *rig) {
 		r.start()

@@ -3,6 +3,7 @@ package informer
 import (
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/duckwatch/duckwatch/internal/engine/pace"
@@ -82,13 +83,8 @@ func (w *watcher) concerns(d *doubt, s Selection) bool {
 	if s.Labels == nil || d.Name == "" || d.anyLabels || w.Transform != nil {
 		return true
 	}
-	for _, set := range d.labels {
-		if s.matches(set) {
-			return true
-		}
-	}
 	shown := w.informer.shown(d.key)
-	return shown != nil && s.matches(shown.labels)
+	return slices.ContainsFunc(d.labels, s.matches) || shown != nil && s.matches(shown.labels)
 }
 
 // awaitWrites waits for those that have been made so far. It lets go of the mutex meanwhile.

@@ -73,7 +73,7 @@ func (w *watcher) stored(raw *shape.Raw, in *listing) {
 func (w *watcher) deleted(raw *shape.Raw, in *listing) {
 	i, identity := w.informer, raw.Identity()
 	last, err := w.newVersion(raw, packed)
-	if w.Labels.Empty() && w.Fields.Empty() {
+	if w.selectsAll() {
 		w.tell(writes.Deleted, identity)
 	} else {
 		w.tell(writes.Unknown, &shape.Object{Namespace: identity.Namespace, Name: identity.Name})

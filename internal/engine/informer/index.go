@@ -85,7 +85,7 @@ func (i *Informer) index(v *version, whole *content) {
 	for _, x := range i.indexes[v.indexed:] {
 		values, err := x.valuesOf(value)
 		if err != nil {
-			i.shared.Logger.Errorw("Leaving an object out of an index", "index", x.name, "object", v.key.String(), "error", err.Error())
+			i.shared.Logger.Errorw("Leaving an object out of an index", "index", x.name, "object", storeKey(v.key), "error", err.Error())
 			continue
 		}
 		for _, each := range slices.Compact(slices.Sorted(slices.Values(values))) {

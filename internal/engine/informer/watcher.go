@@ -46,6 +46,8 @@ type watcher struct {
 	// checked is the server's version at the last Check, and checkedWrites the number of the last write before that.
 	checked       string
 	checkedWrites uint64
+	// ownDeletions is keyed by UID.
+	ownDeletions map[string]ownDeletion
 	// listings counts the reads of the whole scope, and isListing says that one is under way.
 	listings  uint32
 	isListing bool
@@ -74,8 +76,13 @@ func newWatcher(i *Informer, namespace string, scope Scope) *watcher {
 	if only, found := scope.Fields.RequiresExactMatch("metadata.namespace"); found && namespace == "" && target.Resource.Namespaced {
 		target.Scope.Namespace = only
 	}
-	return &watcher{informer: i, namespace: namespace, Scope: scope, target: target, checkResync: scope.Resync, since: time.Now()}
+	return &watcher{
+		informer: i, namespace: namespace, Scope: scope, target: target,
+		checkResync: scope.Resync, since: time.Now(), ownDeletions: map[string]ownDeletion{},
+	}
 }
+
+func (w *watcher) selectsAll() bool { return w.Labels.Empty() && w.Fields.Empty() }
 
 func (w *watcher) covers(k key) bool { return w.informer.watcherOf(k.Namespace) == w }
 

@@ -2,8 +2,11 @@ package informer
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
+	"maps"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -35,6 +38,16 @@ type ahead struct {
 	at, deleted string
 	write       uint64
 }
+
+// An ownDeletion is remembered in a scope with selectors. There the watch may lose the object only
+// because it has left them, and have it again before its real deletion.
+type ownDeletion struct {
+	write uint64
+	when  time.Time
+}
+
+// ownDeletionsLast is far longer than a watch that works can lag.
+const ownDeletionsLast = 5 * time.Minute
 
 // listedNames are all that a namespace had at a resourceVersion, after a write that named no object.
 type listedNames struct {
@@ -123,6 +136,10 @@ func (w *watcher) versionIn(write writes.Write) (v *version, err error) {
 
 func (w *watcher) wroteDeletion(write writes.Write) {
 	i, k, uid := w.informer, write.Key(), write.Object.UID
+	if !w.selectsAll() {
+		i.writes++
+		w.ownDeletions[uid] = ownDeletion{i.writes, time.Now()}
+	}
 	switch shown := i.shown(k); {
 	case shown != nil && shown.uid == uid && writes.Ordered(shown.resourceVersion):
 		w.getAhead(k, nil, shown.resourceVersion).deleted = uid
@@ -131,6 +148,9 @@ func (w *watcher) wroteDeletion(write writes.Write) {
 		w.doubt(write, "")
 	}
 }
+
+// hasDeleted takes a version that may be nil.
+func (w *watcher) hasDeleted(v *version) bool { return v != nil && w.ownDeletions[v.uid].write != 0 }
 
 func (i *Informer) noteGone(uid string) {
 	i.gone[i.nextGone], i.nextGone = uid, (i.nextGone+1)%len(i.gone)
@@ -148,7 +168,8 @@ func (w *watcher) knows(k key, resourceVersion string) bool {
 // learn takes what the server held of a name at a resourceVersion, which is nil for nothing.
 func (w *watcher) learn(k key, v *version, at string) {
 	a := w.informer.ahead[k]
-	if writes.Ordered(at) && !w.knows(k, at) && (a == nil || v == nil || v.uid != a.deleted) && !w.informer.listed[k.Namespace].outdates(v) {
+	if writes.Ordered(at) && !w.knows(k, at) && (a == nil || v == nil || v.uid != a.deleted) &&
+		!w.hasDeleted(v) && !w.informer.listed[k.Namespace].outdates(v) {
 		w.getAhead(k, v, at)
 	}
 }
@@ -170,6 +191,10 @@ func (w *watcher) see(k key, v *version, resourceVersion string) {
 	}
 	if l := i.listed[k.Namespace]; l.outdates(v) && !w.knows(k, l.at) {
 		w.getAhead(k, nil, l.at).write = l.write
+	}
+	if w.hasDeleted(v) && i.shown(k) == nil {
+		a := cmp.Or(i.ahead[k], &ahead{at: v.resourceVersion, write: w.ownDeletions[v.uid].write})
+		a.deleted, i.ahead[k] = v.uid, a
 	}
 	if a := i.ahead[k]; a != nil {
 		if a.seen = v; !a.endsAt(resourceVersion) {
@@ -200,6 +225,9 @@ func (w *watcher) forgetWrites(upTo uint64) {
 			i.charge(a.seen)
 		}
 	}
+	maps.DeleteFunc(w.ownDeletions, func(_ string, d ownDeletion) bool {
+		return d.write <= upTo || !w.failing && time.Since(d.when) > ownDeletionsLast
+	})
 	for namespace, l := range i.listed {
 		if i.watcherOf(namespace) == w && (l.write <= upTo || reached(w.resourceVersion, l.at)) {
 			delete(i.listed, namespace)

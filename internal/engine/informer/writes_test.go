@@ -46,6 +46,21 @@ func TestALateAnswerDoesNotBringBackWhatTheProcessHasDeleted(t *testing.T) {
 	})
 }
 
+func TestALaggingWatchDoesNotBringADeletedObjectBackIntoItsSelector(t *testing.T) {
+	inBubble(t, 1, small, func(_ *testing.T, r *rig) {
+		r.config.Scopes[""] = informer.Scope{Labels: ofColor("red")}
+		r.start()
+		r.server.pause(true)
+		r.server.put(name(0), small, colored("blue"))
+		back := r.server.put(name(0), small, colored("red"))
+		r.server.remove(name(0))
+		r.Wrote(deletion(back))
+		r.server.with(func() { r.server.pausedAfter = back.version })
+		pass(time.Hour)
+		r.wantGet(name(0), nil)
+	})
+}
+
 func TestAWriteWithNoAnswerHoldsUpOnlyTheReadsThatItMayHaveChanged(t *testing.T) {
 	inBubble(t, 2, small, func(t *testing.T, r *rig) {
 		r.start()

@@ -114,7 +114,7 @@ func TestAStalledHandlerHoldsLittleAndHoldsUpNoOther(t *testing.T) {
 		inBubble(t, 150, large, func(t *testing.T, r *rig) {
 			before := liveHeap()
 			r.create()
-			other, stalled := r.addHandler(&handler{}), &handler{gate: make(chan struct{})}
+			other, stalled := r.addHandler(&handler{delay: time.Millisecond}), &handler{gate: make(chan struct{})}
 			if r.run(); late {
 				pass(time.Second)
 			}

@@ -231,19 +231,24 @@ type throttle struct {
 	ctx    context.Context
 	of     *Informer
 	waited time.Duration
+	// stalled holds the listeners that are no longer waited for.
+	stalled []*listener
 }
 
 // waitForListeners needs the mutex, and lets go of it meanwhile.
 func (t *throttle) waitForListeners(wants func(*listener) bool) {
-	allHaveRoom := func() bool {
-		return !slices.ContainsFunc(t.of.listeners, func(l *listener) bool { return !l.canTake() && wants(l) })
-	}
+	awaited := func(l *listener) bool { return !l.canTake() && wants(l) && !slices.Contains(t.stalled, l) }
+	allHaveRoom := func() bool { return !slices.ContainsFunc(t.of.listeners, awaited) }
 	if t.waited >= maxThrottling || allHaveRoom() {
 		return
 	}
 	start := time.Now()
 	if !t.of.awaitFor(t.ctx, maxStall, allHaveRoom) {
-		t.waited = maxThrottling
+		for _, l := range t.of.listeners {
+			if awaited(l) {
+				t.stalled = append(t.stalled, l)
+			}
+		}
 	}
 	t.waited += time.Since(start)
 }

@@ -44,7 +44,22 @@ func (f *Factory) NewInformer(config informer.Config, over *http.Client) *inform
 }
 
 // Announce takes a change that an informer has heard of. No later read on demand gives anything older.
-func (f *Factory) Announce(change writes.Write) { f.tellRemotes(change) }
+func (f *Factory) Announce(change writes.Write) {
+	if change.Outcome != writes.Deleted || !f.placeDeletion(change) {
+		f.tellRemotes(change)
+	}
+}
+
+// placeDeletion reports whether every cache has taken it. Unlike the answer to a DELETE, the event
+// has the version of the absence. So it needs no request, and a watch that lags cannot undo it.
+func (f *Factory) placeDeletion(event writes.Write) bool {
+	for _, s := range f.remotesOf(event.Resource.GroupResource()) {
+		if s.route.alone || s.cache.Confirm(event.Key(), writes.State{Version: event.Object.ResourceVersion}) != nil {
+			return false
+		}
+	}
+	return true
+}
 
 func (o *ownInformers) edit(change func([]*informer.Informer) []*informer.Informer) {
 	o.mu.Lock()
@@ -70,11 +85,10 @@ func (o *ownInformers) of(resource schema.GroupResource) (found []*informer.Info
 func (o *ownInformers) addGauges(g *telemetry.Gauges) {
 	for _, i := range o.list() {
 		status, watches := i.Status()
-		g.Informers, g.Watches, g.References = append(g.Informers, status), append(g.Watches, watches...), g.References+status.Dependents
-		for _, held := range [...]source.Held{status.Decoded, status.Packed, status.Dropped} {
-			g.Objects, g.Bytes = g.Objects+held.Objects, g.Bytes+int64(held.Bytes)
-		}
+		g.Kinds, g.Watches = append(g.Kinds, status), append(g.Watches, watches...)
+		g.Objects, g.Bytes = g.Objects+status.Total().Objects, g.Bytes+int64(status.Total().Bytes)
 		for _, w := range watches {
+			g.References += w.Dependents
 			if w.State == source.StateReconnecting {
 				g.Staleness = max(g.Staleness, time.Since(w.Since))
 			}

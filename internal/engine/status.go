@@ -154,9 +154,24 @@ func (f *Factory) gauges() (g telemetry.Gauges) {
 		g.Connections++
 		e.addGauges(&g)
 	}
-	g.Bytes = f.byteLimiter.bytes.Load()
-	f.own.addGauges(&g)
+	g.Bytes += f.byteLimiter.bytes.Load()
 	return g
+}
+
+// Kinds says how the objects of each are held, in a stable order. A kind has one status for all
+// that is read on demand, and one for each type that it has informers of.
+func (f *Factory) Kinds() (all []source.KindStatus) {
+	compare := func(a, b source.KindStatus) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Type, b.Type))
+	}
+	for _, each := range slices.SortedFunc(slices.Values(f.gauges().Kinds), compare) {
+		if n := len(all) - 1; n >= 0 && compare(all[n], each) == 0 {
+			all[n].Add(each)
+		} else {
+			all = append(all, each)
+		}
+	}
+	return all
 }
 
 func (e *Engine) addGauges(g *telemetry.Gauges) {
@@ -164,6 +179,13 @@ func (e *Engine) addGauges(g *telemetry.Gauges) {
 		totals := s.cache.Totals()
 		g.References, g.Objects = g.References+totals.Subscriptions, g.Objects+totals.Objects
 		s.supplier.addStatus(g)
+		if held := s.cache.Held(); held.Total().Objects > 0 {
+			held.Kind = s.kind.String()
+			g.Kinds = append(g.Kinds, held)
+		}
+	}
+	if e == e.factory.Engine {
+		e.factory.own.addGauges(g)
 	}
 }
 
@@ -177,7 +199,7 @@ func (f *Factory) Connections() (all []source.ConnectionStatus) {
 			if w.Scope != "" {
 				status.Watches++
 			}
-			if w.State != source.StateLive && w.Dependents > 0 && (status.State == source.StateLive || status.State == string(failure.Pending)) {
+			if w.State != source.StateLive && (w.Dependents > 0 || w.Informer) && (status.State == source.StateLive || status.State == string(failure.Pending)) {
 				status.State = w.State
 			}
 		}

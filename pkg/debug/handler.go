@@ -19,16 +19,16 @@ import (
 //	q=TEXT                   only the watches, observers or references that contain it
 //	observer=NAMESPACE/NAME  one observer's references and latest wakes
 //	controller=NAME          whose observer it is, when several have one of that name
-//	failing=N, watches=N, observers=N, connections=N, tenants=N, references=N
+//	failing=N, watches=N, observers=N, kinds=N, connections=N, tenants=N, references=N
 //	                         where that list starts; each holds at most 100 items
 //
 // A nil tracker, such as that of a ctrlruntime.Adapter that has not started, is left out.
 // ctrlruntime.AddDebugPage shows each controller as it starts.
 func NewHandler(factory *duck.InformerFactory, trackers map[string]*tracker.Tracker) http.Handler {
-	h := &handler{watches: factory.Watches, connections: factory.Connections, tenants: factory.Tenants, trackers: maps.Clone(trackers)}
+	h := &handler{watches: factory.Watches, connections: factory.Connections, tenants: factory.Tenants, kinds: factory.Kinds, trackers: maps.Clone(trackers)}
 	maps.DeleteFunc(h.trackers, func(_ string, t *tracker.Tracker) bool { return t == nil })
 	if factory == nil {
-		h.watches, h.connections, h.tenants = none, none, none
+		h.watches, h.connections, h.tenants, h.kinds = none, none, none, none
 	}
 	return h
 }
@@ -38,6 +38,7 @@ func none[T any]() []T { return nil }
 type handler struct {
 	connections func() []duck.ConnectionStatus
 	tenants     func() []duck.TenantStatus
+	kinds       func() []duck.KindStatus
 	watches     func() []duck.WatchStatus
 	trackers    map[string]*tracker.Tracker
 }

@@ -234,7 +234,7 @@ func TestAHundredThousandReferencesArePagedAndSearched(t *testing.T) {
 
 func TestLongTextIsClipped(t *testing.T) {
 	long := strings.Repeat("é", 1<<16)
-	r := &rig{t: t, handler: &handler{connections: none[duck.ConnectionStatus], tenants: none[duck.TenantStatus], watches: func() []duck.WatchStatus {
+	r := &rig{t: t, handler: &handler{kinds: none[duck.KindStatus], connections: none[duck.ConnectionStatus], tenants: none[duck.TenantStatus], watches: func() []duck.WatchStatus {
 		return []duck.WatchStatus{{Kind: long, Scope: "name", Name: long, Selector: long, Shape: long, State: "Unavailable", LastError: long}}
 	}}}
 	for _, query := range []string{"", "?format=json"} {

@@ -22,6 +22,7 @@ const (
 	listReferences  = "references"
 	listConnections = "connections"
 	listTenants     = "tenants"
+	listKinds       = "kinds"
 )
 
 // A query is a request's parameters. Its exported members are for the template.
@@ -55,7 +56,7 @@ func parseQuery(raw string) (query, error) {
 	default:
 		return query{}, fmt.Errorf("format is %.40q; use json, or leave it out for the page", format)
 	}
-	for _, list := range []string{listFailing, listWatches, listObservers, listReferences, listConnections, listTenants} {
+	for _, list := range []string{listFailing, listWatches, listObservers, listReferences, listConnections, listTenants, listKinds} {
 		text := values.Get(list)
 		if text == "" {
 			continue

@@ -24,7 +24,8 @@ type overview struct {
 	Watches     page[duck.WatchStatus]      `json:"watches"`
 	Observers   page[observerName]          `json:"observers"`
 	Connections page[duck.ConnectionStatus] `json:"connections"`
-	// Tenants has those first that hold most bytes.
+	// Kinds and Tenants have those first that hold most bytes.
+	Kinds   page[duck.KindStatus]   `json:"kinds"`
 	Tenants page[duck.TenantStatus] `json:"tenants"`
 }
 
@@ -115,6 +116,10 @@ func (h *handler) overview(q query) *overview {
 	tenants := slices.DeleteFunc(h.tenants(), func(t duck.TenantStatus) bool { return !q.matches(t.Tenant) })
 	slices.SortStableFunc(tenants, func(a, b duck.TenantStatus) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	o.Connections, o.Tenants = pageOf(q, listConnections, connections), pageOf(q, listTenants, tenants)
+
+	kinds := slices.DeleteFunc(h.kinds(), func(k duck.KindStatus) bool { return !q.matches(k.Kind, k.Type) })
+	slices.SortStableFunc(kinds, func(a, b duck.KindStatus) int { return cmp.Compare(b.Total().Bytes, a.Total().Bytes) })
+	o.Kinds = pageOf(q, listKinds, kinds)
 	return &o
 }
 

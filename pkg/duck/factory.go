@@ -77,7 +77,7 @@ func (f *InformerFactory) RegisterInformer(kind schema.GroupVersionKind, namespa
 }
 
 // A WatchStatus describes one watch: the Cluster and User of its connection; its Kind, Version, Shape, Scope,
-// Namespace, Name and Selector; whether it is a Registered informer; its State,
+// Namespace, Name and Selector; whether it is a Registered informer, or that of an Informer of the factory's own; its State,
 // Since when, and LastError; and its numbers of Objects and Dependents. Shape is
 // what the watch carries, "whole" or "metadata", since all shapes of a kind share
 // its watches. It holds no object contents.
@@ -102,3 +102,11 @@ type TenantStatus = source.TenantStatus
 // Tenants says what each tenant holds. It goes through every reference, so it is for a
 // person to look at, and not for a reconciler.
 func (f *InformerFactory) Tenants() []TenantStatus { return f.source().Tenants() }
+
+// A KindStatus says how many Objects and Bytes of one Kind are Decoded, Packed and Dropped. That of
+// an informer also has its Version and Go Type, the Requests made for dropped objects, and the
+// count of Inexact old objects. That of what is read on demand has no Type.
+type KindStatus = source.KindStatus
+
+// Kinds says how the objects of each kind are held. It goes through every object of the informers.
+func (f *InformerFactory) Kinds() []KindStatus { return f.source().Kinds() }

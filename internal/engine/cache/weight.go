@@ -23,6 +23,18 @@ func (c *Cache) addWeight(added int) {
 	}
 }
 
+// Held says how the cache holds its objects. The packed ones are its spare entries.
+func (c *Cache) Held() (status source.KindStatus) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range c.spares {
+		status.Packed.Objects += len(s.byKey)
+		status.Packed.Bytes += s.weight
+	}
+	status.Decoded = source.Held{Objects: c.totals.Objects, Bytes: max(c.weight-status.Packed.Bytes, 0)}
+	return status
+}
+
 // Discard says that the cache is about to go, so its bytes no longer count.
 func (c *Cache) Discard() {
 	c.mu.Lock()

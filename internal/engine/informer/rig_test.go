@@ -102,7 +102,7 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func (r *rig) status() source.InformerStatus {
+func (r *rig) status() source.KindStatus {
 	status, _ := r.Status()
 	return status
 }

@@ -132,13 +132,6 @@ func (s *subscription) List() ([]*shape.Object, error) {
 	return found, nil
 }
 
-// Len returns how many there are.
-func (ss *Subscriptions) Len() int {
-	ss.mu.Lock()
-	defer ss.mu.Unlock()
-	return len(ss.all)
-}
-
 // Changed wakes those whose reads had an object before or have it now. Either may be nil.
 // It knows no index keys, and so is only for subscriptions that have none.
 func (ss *Subscriptions) Changed(old, current *shape.Object) {

@@ -108,3 +108,6 @@ func (s *Source) Connections() []source.ConnectionStatus {
 
 // Tenants is empty, since there are no limits.
 func (*Source) Tenants() []source.TenantStatus { return nil }
+
+// Kinds is empty, since the objects are the client's.
+func (*Source) Kinds() []source.KindStatus { return nil }

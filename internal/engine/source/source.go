@@ -65,6 +65,8 @@ type Source interface {
 	// Connections describes each, and Tenants what each of those holds.
 	Connections() []ConnectionStatus
 	Tenants() []TenantStatus
+	// Kinds says how the objects of each are held.
+	Kinds() []KindStatus
 }
 
 // A Subscription is one subscriber's hold on a query. It is safe for

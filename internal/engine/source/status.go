@@ -75,13 +75,18 @@ type TenantStatus struct {
 	Bytes       int    `json:"bytes"`
 }
 
-// An InformerStatus says how one of the factory's own informers holds its objects.
-type InformerStatus struct {
-	// Kind is written as Kind.group, and Type is the Go type that its objects are decoded into.
-	Kind    string `json:"kind"`
-	Version string `json:"version"`
-	Type    string `json:"type"`
+// A KindStatus says how the objects of a kind are held: by one of the factory's own informers,
+// or else on demand, over all connections.
+type KindStatus struct {
+	// Kind is written as Kind.group.
+	Kind string `json:"kind"`
+	// Version and Type, the Go type that objects are decoded into, are set only for an informer.
+	Version string `json:"version,omitempty"`
+	Type    string `json:"type,omitempty"`
+	// Duck is set for an informer of a duck type, whose kind a tenant's reference may have chosen.
+	Duck bool `json:"duck,omitempty"`
 
+	// On demand, the packed objects are the spare entries, and none is dropped.
 	Decoded Held `json:"decoded"`
 	Packed  Held `json:"packed"`
 	Dropped Held `json:"dropped"`
@@ -89,12 +94,21 @@ type InformerStatus struct {
 	// and tombstones that handlers got without their data, because the server no longer had it.
 	Requests int64 `json:"requests"`
 	Inexact  int64 `json:"inexact"`
-	// Dependents counts the references that it answers for.
-	Dependents int `json:"dependents"`
 }
 
-// Held counts objects. The bytes of decoded ones are those of their encoding, and the Go values take more.
+// Add counts another's objects and requests too.
+func (s *KindStatus) Add(other KindStatus) {
+	s.Decoded, s.Packed, s.Dropped = s.Decoded.plus(other.Decoded), s.Packed.plus(other.Packed), s.Dropped.plus(other.Dropped)
+	s.Requests, s.Inexact = s.Requests+other.Requests, s.Inexact+other.Inexact
+}
+
+// Total counts the objects however they are held.
+func (s KindStatus) Total() Held { return s.Decoded.plus(s.Packed).plus(s.Dropped) }
+
+// Held counts objects, and estimates the bytes that they take.
 type Held struct {
 	Objects int `json:"objects"`
 	Bytes   int `json:"bytes"`
 }
+
+func (h Held) plus(other Held) Held { return Held{h.Objects + other.Objects, h.Bytes + other.Bytes} }

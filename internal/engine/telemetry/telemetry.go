@@ -1,6 +1,6 @@
 // Package telemetry reports the engine's OpenTelemetry metrics. Every label
-// takes one of a few fixed values, so nothing that a tenant writes in a
-// reference can add a time series.
+// takes one of a few values that are fixed or that the program has chosen, so
+// nothing that a tenant writes in a reference can add a time series.
 package telemetry
 
 import (
@@ -66,7 +66,7 @@ func (m *Metrics) labelled(labels ...attribute.KeyValue) metric.MeasurementOptio
 // A Gauges is the engine's state at the time of a scrape.
 type Gauges struct {
 	Watches     []source.WatchStatus
-	Informers   []source.InformerStatus
+	Kinds       []source.KindStatus
 	References  int
 	Objects     int
 	Connections int
@@ -86,10 +86,10 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 		errs, all = append(errs, err), append(all, g)
 		return g
 	}
-	counters := map[*atomic.Int64]metric.Int64Observable{}
-	counter := func(value *atomic.Int64, name, description string) {
+	counter := func(name, description string) metric.Int64Observable {
 		c, err := meter.Int64ObservableCounter(name, metric.WithDescription(description))
-		errs, all, counters[value] = append(errs, err), append(all, c), c
+		errs, all = append(errs, err), append(all, c)
+		return c
 	}
 
 	watches := gauge("duckwatch.watches", "Watches, by state and scope.")
@@ -97,10 +97,16 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 	bytes := gauge("duckwatch.cached.bytes", "An estimate of the bytes that those objects take.")
 	connections := gauge("duckwatch.connections", "Connections: one for each cluster and identity that is read.")
 	references := gauge("duckwatch.references", "References that observers hold.")
-	counter(&m.Wakes, "duckwatch.wakes", "Changes delivered to a reference.")
-	counter(&m.SuppressedWakes, "duckwatch.wakes.suppressed", "Writes that woke no reference because its shape did not change.")
-	counter(&m.Restarts, "duckwatch.watch.restarts", "Watch requests that failed or ended early, and were made again.")
-	counter(&m.Fallbacks, "duckwatch.watch.fallbacks", "Syncs by paged LIST instead of a stream.")
+	kindObjects := gauge("duckwatch.kind.objects", "Cached objects, by kind and by how they are held.")
+	kindBytes := gauge("duckwatch.kind.bytes", "An estimate of the bytes that cached objects take, by kind and by how they are held.")
+	requests := counter("duckwatch.dropped.requests", "Requests for the data of dropped objects.")
+	inexact := counter("duckwatch.dropped.inexact", "Old objects and tombstones that handlers got without their data.")
+	counters := map[*atomic.Int64]metric.Int64Observable{
+		&m.Wakes:           counter("duckwatch.wakes", "Changes delivered to a reference."),
+		&m.SuppressedWakes: counter("duckwatch.wakes.suppressed", "Writes that woke no reference because its shape did not change."),
+		&m.Restarts:        counter("duckwatch.watch.restarts", "Watch requests that failed or ended early, and were made again."),
+		&m.Fallbacks:       counter("duckwatch.watch.fallbacks", "Syncs by paged LIST instead of a stream."),
+	}
 	staleness, err := meter.Float64ObservableGauge("duckwatch.staleness.oldest", metric.WithUnit("s"),
 		metric.WithDescription("How long the longest-interrupted cache has gone without its watch."))
 	errs, all = append(errs, err), append(all, staleness)
@@ -126,6 +132,16 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 		for c, n := range counts {
 			o.ObserveInt64(watches, n, m.labelled(attribute.String("state", c.state), attribute.String("scope", c.scope)))
 		}
+		for series, k := range bySeries(now.Kinds) {
+			kind, goType := attribute.String("kind", series.kind), attribute.String("type", series.goType)
+			for how, held := range map[string]source.Held{"decoded": k.Decoded, "packed": k.Packed, "dropped": k.Dropped} {
+				labels := m.labelled(kind, goType, attribute.String("held", how))
+				o.ObserveInt64(kindObjects, int64(held.Objects), labels)
+				o.ObserveInt64(kindBytes, int64(held.Bytes), labels)
+			}
+			o.ObserveInt64(requests, k.Requests, m.labelled(kind, goType))
+			o.ObserveInt64(inexact, k.Inexact, m.labelled(kind, goType))
+		}
 		o.ObserveInt64(objects, int64(now.Objects), m.labelled())
 		o.ObserveInt64(bytes, now.Bytes, m.labelled())
 		o.ObserveInt64(connections, int64(now.Connections), m.labelled())
@@ -137,6 +153,24 @@ func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
 		return nil
 	}, all...)
 	return m, err
+}
+
+type kindSeries struct{ kind, goType string }
+
+// bySeries leaves out the name of any kind that a tenant may have chosen.
+func bySeries(kinds []source.KindStatus) map[kindSeries]source.KindStatus {
+	sums := map[kindSeries]source.KindStatus{}
+	for _, k := range kinds {
+		series := kindSeries{k.Kind, k.Type}
+		if k.Type == "" {
+			series = kindSeries{"any", "on demand"}
+		} else if k.Duck {
+			series.kind = "any"
+		}
+		k.Add(sums[series])
+		sums[series] = k
+	}
+	return sums
 }
 
 // Synced records the time that one sync took.

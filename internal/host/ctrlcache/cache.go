@@ -89,7 +89,7 @@ func (c *Cache) Start(ctx context.Context) error {
 
 	<-ctx.Done()
 	c.mu.Lock()
-	c.mu.Unlock() //nolint:staticcheck,gocritic // no call of run is under way now, and later ones see that ctx has ended
+	c.mu.Unlock() //nolint:staticcheck // no call of run is under way now, and later ones see that ctx has ended
 	c.running.Wait()
 	return nil
 }

@@ -2,6 +2,7 @@ package bridge_test
 
 import (
 	"context"
+	"fmt"
 	"reflect"
 	"testing"
 	"testing/synctest"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
 	knativeduck "knative.dev/pkg/apis/duck"
@@ -28,6 +30,7 @@ import (
 	betasource "knative.dev/pkg/client/injection/ducks/duck/v1beta1/source"
 	"knative.dev/pkg/controller"
 	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
+	knativetracker "knative.dev/pkg/tracker"
 
 	"github.com/duckwatch/duckwatch/pkg/duck"
 	"github.com/duckwatch/duckwatch/pkg/duck/bridge"
@@ -38,9 +41,13 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var services = corev1.SchemeGroupVersion.WithResource("services")
 
-func withService(t *testing.T) context.Context {
+func withCluster(t *testing.T) (context.Context, *duckfake.Cluster) {
 	ctx, _ := fakedynamicclient.With(t.Context(), scheme.Scheme, &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}})
-	ctx, _ = duckfake.With(ctx)
+	return duckfake.With(ctx)
+}
+
+func withService(t *testing.T) context.Context {
+	ctx, _ := withCluster(t)
 	return ctx
 }
 
@@ -74,7 +81,8 @@ func TestEachInjectedFactoryIsReplacedByOneOfItsType(t *testing.T) {
 
 func TestWhatIsNoLongerReadGoesUnannounced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx := withService(t)
+		ctx, cluster := withCluster(t)
+		cluster.Revoke(schema.GroupKind{Kind: "Service"}, "other") // so that the informer has only what is read
 		informer, lister, err := bridge.NewInformerFactory(ctx, &duckv1.KResource{}).Get(ctx, services)
 		if err == nil {
 			_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(any) { t.Error("a handler heard of a deletion") }})
@@ -89,9 +97,53 @@ func TestWhatIsNoLongerReadGoesUnannounced(t *testing.T) {
 		for _, want := range []int{1, 0} {
 			time.Sleep(controller.GetTrackerLease(ctx) * 3 / 4)
 			synctest.Wait()
-			if objects, watches := len(informer.GetStore().List()), len(factory.Watches()); objects != want || watches != want {
-				t.Errorf("%d objects and %d watches, want %d", objects, watches, want)
+			if objects, watches := len(informer.GetStore().List()), len(factory.Watches()); objects != want || watches != want+1 {
+				t.Errorf("%d objects and %d watches, want %d and the informer's watch", objects, watches, want)
 			}
+		}
+	})
+}
+
+func TestOnTheFakeAHandlerHearsOfEveryObjectOnceUntilItIsRemoved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		must := func(_ any, err error) {
+			t.Helper()
+			if synctest.Wait(); err != nil {
+				t.Fatal(err)
+			}
+		}
+		ctx, heard := withService(t), ""
+		informer, lister, err := bridge.NewInformerFactory(ctx, &duckv1.KResource{}).Get(ctx, services)
+		must(nil, err)
+		registration, err := informer.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
+			AddFunc:    func(_ any, initial bool) { heard += fmt.Sprint("added ", initial) },
+			UpdateFunc: func(_, current any) { heard += fmt.Sprint(", ", current.(*duckv1.KResource).Labels) },
+			DeleteFunc: func(any) { heard += ", deleted" },
+		})
+		must(nil, err)
+		client := fakedynamicclient.Get(ctx).Resource(services).Namespace("shop")
+		must(lister.Get("shop/web"))
+		must(client.Patch(ctx, "web", types.MergePatchType, []byte(`{"metadata": {"labels": {"a": "b"}}}`), metav1.PatchOptions{}))
+		must(nil, informer.RemoveEventHandler(registration))
+		must(nil, client.Delete(ctx, "web", metav1.DeleteOptions{}))
+		if heard != "added true, map[a:b]" || !registration.HasSynced() {
+			t.Errorf("the handler heard %q, and has synced: %v", heard, registration.HasSynced())
+		}
+	})
+}
+
+func TestOnlyATrackersHandlerThatKnativeAddsIsKeptToWhatIsRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// This program tracks an object, and reads it by other means than the lister.
+		ctx, woken := withService(t), 0
+		tracker := knativetracker.New(func(types.NamespacedName) { woken++ }, time.Hour)
+		err := tracker.TrackReference(knativetracker.Reference{APIVersion: "v1", Kind: "Service", Namespace: "shop", Name: "web"}, &corev1.Pod{})
+		if woken = 0; err == nil {
+			factory := knativeduck.EnqueueInformerFactory{Delegate: bridge.NewInformerFactory(ctx, &duckv1.KResource{}), EventHandler: controller.HandleAll(tracker.OnChanged)}
+			_, _, err = factory.Get(ctx, services)
+		}
+		if synctest.Wait(); err != nil || woken != 1 {
+			t.Errorf("%d wakes, %v", woken, err)
 		}
 	})
 }

@@ -6,7 +6,9 @@
 // namespace or the name that it reads. What it has read stays cached and current until
 // controller.GetTrackerLease has passed with no read of it.
 //
-// An informer holds what the listers have read, and its handlers hear of changes to that
-// and to nothing else. By the time that a handler runs, or a tracker from reconciler.Attach
-// enqueues an object, the listers have the change.
+// An informer downloads nothing until it is given a handler or asked for its store. It then
+// holds every object, packed, and its handlers hear of them all. The handlers of Knative's
+// resolver and psbinding cause no download: they hear of what the listers have read, as any
+// handler does while the informer is forbidden. By the time that a handler runs, or a tracker
+// from reconciler.Attach enqueues an object, the listers have the change.
 package bridge

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 	"knative.dev/pkg/apis"
@@ -18,6 +19,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/host/ondemand"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
 	_ "github.com/duckwatch/duckwatch/pkg/duck" // it has injection provide the engine
 )
@@ -43,12 +45,16 @@ type factory struct {
 }
 
 type resource struct {
-	informer *informer
+	informer *lazyInformer
 	lister   lister
 }
 
 // asKnative decodes as Knative's informers do. All factories share it, and so share values.
 var asKnative = &shape.Decoding{AnyCase: true}
+
+func shapeOf(example apis.Listable) shape.Shape {
+	return shape.Decoded(reflect.TypeOf(example).Elem(), asKnative)
+}
 
 func (f *factory) Get(ctx context.Context, gvr schema.GroupVersionResource) (cache.SharedIndexInformer, cache.GenericLister, error) {
 	if source.TargetOf(ctx) != (source.Target{}) || source.TargetOf(f.ctx) != (source.Target{}) {
@@ -63,15 +69,11 @@ func (f *factory) Get(ctx context.Context, gvr schema.GroupVersionResource) (cac
 			return nil, nil, err
 		}
 	}
-	if !cache.WaitFor(ctx, "", r.informer.HasSyncedChecker()) {
-		return nil, nil, fmt.Errorf("starting the informer of %s: %w", gvr.GroupResource(), context.Cause(ctx))
-	}
-	return r.informer.SharedIndexInformer, r.lister, nil
+	return r.informer, r.lister, nil
 }
 
 func (f *factory) start(ctx context.Context, gvr schema.GroupVersionResource) (*resource, error) {
-	t := reflect.TypeOf(f.example)
-	if t == nil || t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct {
+	if t := reflect.TypeOf(f.example); t == nil || t.Kind() != reflect.Pointer || t.Elem().Kind() != reflect.Struct {
 		return nil, fmt.Errorf("bridge.NewInformerFactory needs a pointer to a struct, and got %T", f.example)
 	}
 	// Injection makes the factory's context before there is a logger.
@@ -84,6 +86,10 @@ func (f *factory) start(ctx context.Context, gvr schema.GroupVersionResource) (*
 	if err != nil {
 		return nil, translate(gvr, err)
 	}
+	mapping, err := handle.Source().RESTMapping(ctx, kind)
+	if err != nil {
+		return nil, translate(gvr, err)
+	}
 	if err := f.ctx.Err(); err != nil {
 		return nil, fmt.Errorf("the informer factory of %s has stopped: %w", gvr.GroupResource(), err)
 	}
@@ -92,10 +98,11 @@ func (f *factory) start(ctx context.Context, gvr schema.GroupVersionResource) (*
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.resources[gvr] == nil {
-		i := startInformer(f.ctx, kind, f.example)
+		served := kinds.Resource{GroupVersionResource: gvr, Kind: kind.Kind, Namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace}
+		i := newLazyInformer(logging.WithLogger(f.ctx, logger), handle.Source(), served, f.example)
 		reader := ondemand.NewReader(f.ctx, ondemand.Config{
-			Source: handle.Source(), Kind: kind, Shape: shape.Decoded(t.Elem(), asKnative),
-			Lease: controller.GetTrackerLease(f.ctx), Listener: i,
+			Source: handle.Source(), Kind: kind, Shape: shapeOf(f.example),
+			Lease: controller.GetTrackerLease(f.ctx), Listener: i.forwarder,
 		})
 		f.resources[gvr] = &resource{i, lister{resource: gvr, reader: reader, logger: logger}}
 	}

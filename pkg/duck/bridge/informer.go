@@ -3,210 +3,182 @@ package bridge
 import (
 	"cmp"
 	"context"
-	"maps"
+	"errors"
+	"reflect"
+	"sync"
+	"sync/atomic"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/workqueue"
 	"knative.dev/pkg/apis"
 	"knative.dev/pkg/controller"
+	"knative.dev/pkg/injection"
+	"knative.dev/pkg/logging"
 
+	"github.com/duckwatch/duckwatch/internal/engine"
+	"github.com/duckwatch/duckwatch/internal/engine/informer"
 	"github.com/duckwatch/duckwatch/internal/engine/source"
-	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
+	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
+	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
-// An informer is one of client-go's, whose watch is made of what the listers have read.
-// It is their ondemand.Listener.
-type informer struct {
-	cache.SharedIndexInformer
-	kind    schema.GroupVersionKind
-	example apis.Listable
-	work    workqueue.TypedInterface[task]
-	events  chan watch.Event
+// A lazyInformer starts one of the engine's informers when it is first needed. Like Knative's,
+// it is running and has synced whenever a caller can tell.
+type lazyInformer struct {
+	ctx      context.Context // its lifetime
+	source   source.Source
+	resource kinds.Resource
+	// namespace is empty for all of them.
+	namespace string
+	forwarder *forwarder
 
-	// These belong to the goroutine that does the work.
-	leases  map[source.Subscription]sets.Set[types.NamespacedName]
-	objects map[types.NamespacedName]*published
+	once sync.Once
+	// mu is held while started is set, and while indexes are added.
+	mu sync.Mutex
+	// started is nil until it is needed, and on the fake.
+	started atomic.Pointer[informer.Informer]
+	// refusals counts the requests that the server has turned down since it last sent an object.
+	refusals atomic.Int64
 }
 
-// A task says to look at one object of a lease, or at all of them if it has no key.
-type task struct {
-	lease source.Subscription
-	key   types.NamespacedName
-	// removed is the object that has left the lease, if that is the cause.
-	removed *shape.Object
-	ended   bool
-}
+var _ cache.SharedIndexInformer = (*lazyInformer)(nil)
 
-// published is an object that the informer holds.
-type published struct {
-	object *shape.Object
-	leases int
-}
-
-func startInformer(ctx context.Context, kind schema.GroupVersionKind, example apis.Listable) *informer {
-	i := &informer{
-		kind: kind, example: example, work: workqueue.NewTyped[task](), events: make(chan watch.Event),
-		leases: map[source.Subscription]sets.Set[types.NamespacedName]{}, objects: map[types.NamespacedName]*published{},
+func newLazyInformer(ctx context.Context, from source.Source, resource kinds.Resource, example apis.Listable) *lazyInformer {
+	l := &lazyInformer{ctx: ctx, source: from, resource: resource, forwarder: startForwarder(ctx, resource.GroupVersionKind(), example)}
+	if resource.Namespaced {
+		l.namespace = injection.GetNamespaceScope(ctx)
 	}
-	i.SharedIndexInformer = cache.NewSharedIndexInformer(feed{i}, example, controller.GetResyncPeriod(ctx),
-		cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
-	context.AfterFunc(ctx, i.work.ShutDown)
-	go i.RunWithContext(ctx)
-	go i.publish(ctx)
-	return i
+	return l
 }
 
-// A feed lists nothing, and has one watch that never ends.
-type feed struct{ informer *informer }
-
-func (f feed) List(metav1.ListOptions) (runtime.Object, error) {
-	return f.informer.example.GetListType(), nil
-}
-
-func (f feed) Watch(metav1.ListOptions) (watch.Interface, error) {
-	return watch.NewProxyWatcher(f.informer.events), nil
-}
-
-// IsWatchListSemanticsUnSupported keeps client-go from waiting for a streamed initial state.
-func (feed) IsWatchListSemanticsUnSupported() bool { return true }
-
-func (i *informer) Wake(lease source.Subscription, change source.Change) {
-	t := task{lease: lease}
-	if o := cmp.Or(change.New, change.Old); o != nil {
-		t.key = keyOf(o)
-	}
-	if change.Type == source.Removed {
-		t.removed = change.Old
-	}
-	i.work.Add(t)
-}
-
-func (i *informer) Ended(lease source.Subscription) { i.work.Add(task{lease: lease, ended: true}) }
-
-func keyOf(o *shape.Object) types.NamespacedName {
-	return types.NamespacedName{Namespace: o.Namespace, Name: o.Name}
-}
-
-func (i *informer) publish(ctx context.Context) {
-	for {
-		t, stopped := i.work.Get()
-		if stopped {
-			return
+// need returns the engine's informer once it has synced or been refused, or nil on the fake.
+// Without the wait, an object that a lister returns could go before a handler has heard of it.
+func (l *lazyInformer) need() *informer.Informer {
+	l.once.Do(func() {
+		if factory, ok := l.source.(*engine.Factory); ok {
+			l.start(factory)
+		} else {
+			l.forwardAll()
 		}
-		switch {
-		case t.ended:
-			i.forget(t.lease)
-		case t.key.Name == "":
-			i.publishAll(ctx, t.lease)
-		default:
-			if t.removed != nil && i.objects[t.key] == nil {
-				// It went before it was published, but a lister may have returned it.
-				i.publishOne(ctx, t.lease, t.key, t.removed)
+	})
+	return l.started.Load()
+}
+
+func (l *lazyInformer) start(factory *engine.Factory) {
+	logger := logging.FromContext(l.ctx).With("resource", l.resource.GroupResource().String())
+	refused := make(chan struct{})
+	giveUp := sync.OnceFunc(func() { close(refused) })
+	i := factory.NewInformer(informer.Config{
+		Resource: l.resource, Type: reflect.TypeOf(l.forwarder.example).Elem(), Duck: true,
+		Scopes: map[string]informer.Scope{l.namespace: {Transform: l.keep, Resync: controller.GetResyncPeriod(l.ctx)}},
+		Changed: func(change writes.Write) {
+			l.refusals.Store(0)
+			factory.Announce(change)
+		},
+		OnError: func(_ context.Context, _ *cache.Reflector, err error) {
+			if !kubeapi.Denied(err) && !apierrors.IsNotFound(err) {
+				logger.Warnw("An informer cannot watch", "error", err.Error())
+				return
 			}
-			// After any other error, a wake for the whole lease is still to come.
-			if o, err := t.lease.Get(t.key.Namespace, t.key.Name); err == nil || failure.ReasonOf(err) == failure.NotFound {
-				i.publishOne(ctx, t.lease, t.key, o)
+			switch l.refusals.Add(1) {
+			case 1:
+				logger.Warnw("An informer's handlers hear only of what its listers have read", "error", err.Error())
+			case 2: // it may not list either
+				giveUp()
 			}
-		}
-		i.work.Done(t)
-	}
-}
+		},
+	}, nil)
 
-// publishAll leaves the objects of a lease that is not served as they are, as any
-// informer does whose watch fails, unless their kind has gone.
-func (i *informer) publishAll(ctx context.Context, lease source.Subscription) {
-	objects, err := lease.List()
-	if err != nil && failure.ReasonOf(err) != failure.UnknownKind {
-		return
+	l.mu.Lock()
+	for name, index := range l.forwarder.store.GetIndexers() {
+		_ = i.AddIndexers(cache.Indexers{name: index}) // it has that of namespaces already
 	}
-	gone := maps.Clone(i.leases[lease])
-	for _, o := range objects {
-		delete(gone, keyOf(o))
-		i.publishOne(ctx, lease, keyOf(o), o)
-	}
-	for key := range gone {
-		i.publishOne(ctx, lease, key, nil)
-	}
-}
-
-// publishOne takes an object as a lease has it now, or nil if it has it no longer.
-func (i *informer) publishOne(ctx context.Context, lease source.Subscription, key types.NamespacedName, o *shape.Object) {
-	known := i.objects[key]
-	if o == nil {
-		// If another lease has the object, that one tells what has become of it.
-		if i.release(lease, key) {
-			i.send(ctx, watch.Deleted, known.object)
-		}
-		return
-	}
-	if known == nil {
-		known = &published{}
-		i.objects[key] = known
-	}
-	if i.leases[lease] == nil {
-		i.leases[lease] = sets.New[types.NamespacedName]()
-	}
-	if !i.leases[lease].Has(key) {
-		i.leases[lease].Insert(key)
-		known.leases++
-	}
-	if known.object != o {
-		known.object = o
-		i.send(ctx, watch.Modified, o) // the informer tells its handlers whether it is new
-	}
-}
-
-// release takes an object from a lease, and reports whether that was the last to have it.
-func (i *informer) release(lease source.Subscription, key types.NamespacedName) (last bool) {
-	if !i.leases[lease].Has(key) {
-		return false
-	}
-	if i.leases[lease].Delete(key).Len() == 0 {
-		delete(i.leases, lease)
-	}
-	if i.objects[key].leases--; i.objects[key].leases > 0 {
-		return false
-	}
-	delete(i.objects, key)
-	return true
-}
-
-// forget drops the objects of a lease that has ended. They still exist, so no handler hears.
-func (i *informer) forget(lease source.Subscription) {
-	for key := range i.leases[lease] {
-		if known := i.objects[key]; i.release(lease, key) {
-			_ = i.GetStore().Delete(i.valueOf(known.object)) // a store in memory cannot fail
-		}
-	}
-}
-
-func (i *informer) send(ctx context.Context, change watch.EventType, o *shape.Object) {
+	l.started.Store(i)
+	l.mu.Unlock()
+	go i.RunWithContext(l.ctx)
 	select {
-	case i.events <- watch.Event{Type: change, Object: i.valueOf(o)}:
-	case <-ctx.Done():
+	case <-i.Done():
+	case <-refused:
+	case <-i.Lifetime().Done():
 	}
 }
 
-// valueOf gives a misfit as an object with only its identity, so that its observers are woken.
-func (i *informer) valueOf(o *shape.Object) runtime.Object {
-	if value, fits := o.Value.(runtime.Object); fits {
-		return value
+// keep is a transform, so that what is packed is the duck type's value and not all that the server sent.
+func (l *lazyInformer) keep(value any) (any, error) {
+	// This annotation repeats a Secret's data.
+	if o, ok := value.(metav1.Object); ok && l.resource.GroupResource() == corev1.Resource("secrets") {
+		annotations := o.GetAnnotations()
+		if delete(annotations, corev1.LastAppliedConfigAnnotation); len(annotations) == 0 {
+			o.SetAnnotations(nil)
+		}
 	}
-	value := i.example.DeepCopyObject()
-	value.GetObjectKind().SetGroupVersionKind(i.kind)
-	if m, ok := value.(metav1.Object); ok {
-		m.SetNamespace(o.Namespace)
-		m.SetName(o.Name)
-		m.SetUID(types.UID(o.UID))
-		m.SetResourceVersion(o.ResourceVersion)
-		m.SetLabels(maps.Collect(o.Labels.All()))
+	return value, nil
+}
+
+// forwardAll stands in for an informer on the fake, with a subscription that never ends.
+func (l *lazyInformer) forwardAll() {
+	all := l.source.Subscribe(source.Query{
+		From: l.source, Kind: l.resource.GroupVersionKind(), Shape: shapeOf(l.forwarder.example),
+		Namespace: cmp.Or(l.namespace, source.AllNamespaces), OfHost: true,
+	}, l.forwarder)
+	context.AfterFunc(l.ctx, all.Cancel)
+	select {
+	case <-l.forwarder.inTurn(func() { l.forwarder.publishAll(all) }):
+	case <-l.ctx.Done():
 	}
-	return value
+}
+
+// misses reports whether the engine's informer tells its handlers nothing of an object.
+func (l *lazyInformer) misses(o *shape.Object) bool {
+	return l.refusals.Load() > 0 || o.Err != nil || l.namespace != "" && o.Namespace != l.namespace
+}
+
+// GetIndexer returns what the listers have read if the informer has never been allowed to sync.
+func (l *lazyInformer) GetIndexer() cache.Indexer {
+	if i := l.need(); i != nil && i.HasSynced() {
+		return i.GetIndexer()
+	}
+	return l.forwarder.store
+}
+
+func (l *lazyInformer) AddIndexers(indexers cache.Indexers) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	err := l.forwarder.store.AddIndexers(indexers)
+	if i := l.started.Load(); i != nil && err == nil {
+		return i.AddIndexers(indexers)
+	}
+	return err
+}
+
+func (l *lazyInformer) LastSyncResourceVersion() string {
+	if i := l.started.Load(); i != nil {
+		return i.LastSyncResourceVersion()
+	}
+	return ""
+}
+
+func (l *lazyInformer) HasSyncedChecker() cache.DoneChecker {
+	done := make(chan struct{})
+	close(done)
+	return checker{l, done}
+}
+
+var errStarted = errors.New("informer has already started")
+
+func (l *lazyInformer) GetStore() cache.Store                            { return l.GetIndexer() }
+func (l *lazyInformer) GetController() cache.Controller                  { return l }
+func (l *lazyInformer) IsStopped() bool                                  { return l.ctx.Err() != nil }
+func (*lazyInformer) HasSynced() bool                                    { return true }
+func (*lazyInformer) Run(<-chan struct{})                                {}
+func (*lazyInformer) RunWithContext(context.Context)                     {}
+func (*lazyInformer) SetTransform(cache.TransformFunc) error             { return errStarted }
+func (*lazyInformer) SetWatchErrorHandler(cache.WatchErrorHandler) error { return errStarted }
+
+func (*lazyInformer) SetWatchErrorHandlerWithContext(cache.WatchErrorHandlerWithContext) error {
+	return errStarted
 }

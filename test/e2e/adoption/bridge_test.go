@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -72,6 +73,9 @@ func TestTheStockResolverNeedsOnlyARoleAndSurvivesAMisfit(t *testing.T) {
 			l.sees(t, "Misfit;mended pem;")
 			sinks.delete("app")
 			l.sees(t, "absent;mended pem;")
+			if informerWatches(ctx, t) > 0 {
+				t.Error("the resolver's handler has started an informer of every object")
+			}
 		})
 	}
 }
@@ -111,16 +115,9 @@ func TestNoWakeRunsAheadOfABridgedLister(t *testing.T) {
 	}
 }
 
-func TestABridgedInformerHearsOfWhatWasReadAndNothingElse(t *testing.T) {
-	t.Parallel()
-	sinks := newKind(t, "Sink", env.Namespace(t))
-	sinks.create("named", address("http://0"))
-	sinks.create("selected", selected+address("http://0"))
-	sinks.create("misfit", selected+`"status": {"address": 7}`)
-	ctx := bridge.With(withFactory(t, env.Config()))
-	informer, lister, err := knativeaddressable.Get(ctx).Get(ctx, sinks.crd.GVR())
-	must(t, err)
-
+// hearing adds a handler, and returns what waits for all that it has heard, by name.
+func hearing(t *testing.T, informer cache.SharedInformer) (hears func(want string)) {
+	t.Helper()
 	var mu sync.Mutex
 	heard := map[string]string{}
 	note := func(what string) func(any) {
@@ -131,9 +128,10 @@ func TestABridgedInformerHearsOfWhatWasReadAndNothingElse(t *testing.T) {
 			heard[sink.Kind+" "+sink.Name] += what
 		}
 	}
-	_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: note("+"), UpdateFunc: controller.PassNew(note("~")), DeleteFunc: note("-")})
+	registration, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: note("+"), UpdateFunc: controller.PassNew(note("~")), DeleteFunc: note("-")})
 	must(t, err)
-	hears := func(want string) {
+	becomes(t, "whether the handler has synced", true, registration.HasSynced)
+	return func(want string) {
 		t.Helper()
 		becomes(t, "what the handler heard", want, func() string {
 			mu.Lock()
@@ -141,6 +139,118 @@ func TestABridgedInformerHearsOfWhatWasReadAndNothingElse(t *testing.T) {
 			return fmt.Sprint(heard)
 		})
 	}
+}
+
+func informerWatches(ctx context.Context, t *testing.T) (count int) {
+	t.Helper()
+	factory, err := duck.GetInformerFactory(ctx)
+	must(t, err)
+	for _, w := range factory.Watches() {
+		if w.Informer {
+			count++
+		}
+	}
+	return count
+}
+
+func TestABridgedInformerHearsOfEveryObjectThoughNothingIsRead(t *testing.T) {
+	t.Parallel()
+	sinks := newKind(t, "Sink", env.Namespace(t))
+	sinks.create("first", address("http://0"))
+	sinks.in(env.Namespace(t)).create("far", address("http://0"))
+	ctx := bridge.With(withFactory(t, env.Config()))
+	informer, lister, err := knativeaddressable.Get(ctx).Get(ctx, sinks.crd.GVR())
+	must(t, err)
+	if !informer.HasSynced() || informerWatches(ctx, t) > 0 {
+		t.Fatal("an informer that nobody uses has not synced, or has a watch")
+	}
+
+	hears := hearing(t, informer)
+	hears("map[Sink far:+ Sink first:+]")
+	sinks.create("second", address("http://0"))
+	sinks.patch("first", address("http://1"))
+	sinks.delete("second")
+	hears("map[Sink far:+ Sink first:+~ Sink second:+-]")
+
+	// What is also read is heard of once, and even when it stops fitting.
+	_, err = lister.Get(sinks.namespace + "/first")
+	must(t, err)
+	sinks.patch("first", address("http://2"))
+	hears("map[Sink far:+ Sink first:+~~ Sink second:+-]")
+	sinks.patch("first", `"status": {"address": 7}`)
+	hears("map[Sink far:+ Sink first:+~~~ Sink second:+-]")
+}
+
+func TestABridgedInformersStoreHasEveryObjectAtItsFirstRead(t *testing.T) {
+	t.Parallel()
+	sinks := newKind(t, "Sink", env.Namespace(t))
+	sinks.create("unread", address("http://0"))
+	ctx := withFactory(t, env.Config())
+	informer, _, err := bridge.NewInformerFactory(ctx, &duckv1.AddressableType{}).Get(ctx, sinks.crd.GVR())
+	must(t, err)
+	if found := informer.GetStore().List(); len(found) != 1 || found[0].(*duckv1.AddressableType).Status.Address.URL.Host != "0" {
+		t.Errorf("the store has %v", found)
+	}
+}
+
+func TestABridgedInformerKeepsToInjectionsNamespaceAndResyncs(t *testing.T) {
+	t.Parallel()
+	id, sinks := env.Identity(t), newKind(t, "Sink", env.Namespace(t))
+	id.Grant(t, sinks.namespace, testenv.Rule(sinks.crd.Resource()))
+	sinks.create("unread", address("http://0"))
+	ctx := controller.WithResyncPeriod(injection.WithNamespaceScope(withFactory(t, id.Config()), sinks.namespace), time.Second)
+	informer, _, err := bridge.NewInformerFactory(ctx, &duckv1.AddressableType{}).Get(ctx, sinks.crd.GVR())
+	must(t, err)
+	var resynced atomic.Bool
+	_, err = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(any, any) { resynced.Store(true) }})
+	must(t, err)
+	becomes(t, "whether there was a resync", true, resynced.Load)
+}
+
+func TestNoEventRunsAheadOfABridgedLister(t *testing.T) {
+	t.Parallel()
+	sinks, lag := newKind(t, "Sink", env.Namespace(t)), testenv.Lag{Delay: 200 * time.Millisecond}
+	sinks.create("app", address("http://0"))
+	lag.Only = func(r *http.Request) bool { return r.URL.Query().Has("fieldSelector") } // the lister's watch
+	ctx := withFactory(t, lag.Config(env.Config(), "sinks"))
+	informer, lister, err := bridge.NewInformerFactory(ctx, &duckv1.AddressableType{}).Get(ctx, sinks.crd.GVR())
+	must(t, err)
+	read := make(chan string, 10)
+	_, err = informer.AddEventHandler(controller.HandleAll(func(any) {
+		if sink, err := lister.Get(sinks.namespace + "/app"); err != nil {
+			read <- string(apierrors.ReasonForError(err))
+		} else {
+			read <- sink.(*duckv1.AddressableType).Status.Address.URL.Host
+		}
+	}))
+	must(t, err)
+	for _, step := range []struct {
+		write func()
+		want  string
+	}{
+		{func() {}, "0"},
+		{func() { sinks.patch("app", address("http://1")) }, "1"},
+		{func() { sinks.delete("app") }, "NotFound"},
+		{func() { sinks.create("app", address("http://2")) }, "2"},
+	} {
+		step.write()
+		if got := <-read; got != step.want {
+			t.Fatalf("the handler heard of %s, and the lister has %s", step.want, got)
+		}
+	}
+}
+
+func TestAForbiddenBridgedInformerHearsOfWhatWasReadUntilItIsAllowed(t *testing.T) {
+	t.Parallel()
+	id, sinks := env.Identity(t), newKind(t, "Sink", env.Namespace(t))
+	id.Grant(t, sinks.namespace, testenv.Rule(sinks.crd.Resource()))
+	sinks.create("named", address("http://0"))
+	sinks.create("selected", selected+address("http://0"))
+	sinks.create("misfit", selected+`"status": {"address": 7}`)
+	ctx := bridge.With(withFactory(t, id.Config()))
+	informer, lister, err := knativeaddressable.Get(ctx).Get(ctx, sinks.crd.GVR())
+	must(t, err)
+	hears := hearing(t, informer)
 
 	_, err = lister.Get(sinks.namespace + "/named")
 	must(t, err)
@@ -157,6 +267,9 @@ func TestABridgedInformerHearsOfWhatWasReadAndNothingElse(t *testing.T) {
 	sinks.patch("named", address("http://1"))
 	sinks.patch("selected", `"metadata": {"labels": null}`)
 	hears("map[Sink misfit:+ Sink named:+~ Sink selected:+-]")
+
+	id.Grant(t, "", testenv.Rule(sinks.crd.Resource()))
+	hears("map[Sink misfit:+ Sink named:+~+ Sink selected:+-+ Sink unread:+]")
 }
 
 func TestABridgesErrorsAreThoseThatKnativeLooksFor(t *testing.T) {

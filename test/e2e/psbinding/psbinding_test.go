@@ -103,4 +103,9 @@ func TestPsbindingRunsUnchangedWithARoleInOneNamespace(t *testing.T) {
 			return err
 		})
 	}
+	for _, w := range factory.Watches() {
+		if w.Informer {
+			t.Error("psbinding's handler has started an informer of every object")
+		}
+	}
 }

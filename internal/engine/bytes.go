@@ -73,7 +73,7 @@ func (f *Factory) references() (all []sizedUse, tracked int) {
 	}
 	weights := map[key]int{}
 	for _, e := range f.allEngines() {
-		for _, s := range e.allSupplies() {
+		for _, s := range e.allLiveCaches() {
 			uses, bytes := s.cache.Weights()
 			tracked += bytes
 			for use, bytes := range uses {
@@ -134,7 +134,7 @@ func (f *Factory) weigh() {
 
 func (f *Factory) dropIdle() {
 	for _, e := range f.allEngines() {
-		for _, s := range e.allSupplies() {
+		for _, s := range e.allLiveCaches() {
 			s.cache.DropIdle()
 		}
 	}

@@ -119,7 +119,7 @@ func (c *cluster) allEngines() []*Engine {
 // wantedKinds returns those of the connections that may make requests.
 func (c *cluster) wantedKinds() (all []*kind) {
 	for _, e := range c.allEngines() {
-		if e.obstacle() == nil {
+		if e.unusable() == nil {
 			all = append(all, e.allKinds()...)
 		}
 	}
@@ -130,7 +130,7 @@ func (c *cluster) wantedKinds() (all []*kind) {
 // needs Factory.mu.
 func (c *cluster) openOrClose() {
 	for _, e := range c.engines {
-		if e.obstacle() == nil && c.ctx.Err() == nil {
+		if e.unusable() == nil && c.ctx.Err() == nil {
 			c.client.Reopen()
 			return
 		}

@@ -64,7 +64,7 @@ func live[T any](ctx context.Context, h *handle, ask func(context.Context, *Engi
 		return answer, err
 	}
 	defer release()
-	if err := e.obstacle(); err != nil {
+	if err := e.unusable(); err != nil {
 		return answer, err
 	}
 	// The target has been followed. A transport in the configuration must not follow it again.
@@ -82,8 +82,8 @@ func (f *Factory) acquire(h *handle, tenant string) (e *Engine, release func(), 
 	if e = c.engines[keyOf(h.target.Identity)]; e == nil {
 		e = c.newEngine(h.target.Identity)
 		e.handle = h
-		e.askForPlace([]string{tenant})
-	} else if e.refusal.Load() != nil && e.askForPlace([]string{tenant}) {
+		e.askForSlot([]string{tenant})
+	} else if e.refusal.Load() != nil && e.askForSlot([]string{tenant}) {
 		changed = append(changed, e)
 	}
 	e.users, e.lastTenant = e.users+1, tenant
@@ -99,8 +99,8 @@ func (f *Factory) acquire(h *handle, tenant string) (e *Engine, release func(), 
 	}, nil
 }
 
-// obstacle returns why the connection may make no request, or nil.
-func (e *Engine) obstacle() error {
+// unusable returns why the connection may make no request, or nil.
+func (e *Engine) unusable() error {
 	if e.replaced.Load() {
 		return failure.New(failure.Unavailable, "cluster %.64q has been given another configuration", e.key.name)
 	}
@@ -110,7 +110,7 @@ func (e *Engine) obstacle() error {
 	return nil
 }
 
-// rerouteAll moves the subscriptions to where they belong, after the obstacle has changed.
+// rerouteAll moves the subscriptions to where they belong, after the connection has become usable or unusable.
 func (e *Engine) rerouteAll() {
 	for _, k := range e.allKinds() {
 		e.update(k, func() {
@@ -135,8 +135,8 @@ func (e *Engine) String() string {
 	return fmt.Sprintf("reading cluster %.64q as %.128q", e.key.name, e.user())
 }
 
-// askForPlace reports whether the connection's obstacle has changed. It needs Factory.mu.
-func (e *Engine) askForPlace(tenants []string) (changed bool) {
+// askForSlot reports whether the connection has become usable or unusable. It needs Factory.mu.
+func (e *Engine) askForSlot(tenants []string) (changed bool) {
 	var refusal *error
 	if err := e.factory.connectionQuota.Take(quota.Request[*Engine]{Key: e, Holder: e, Tenants: tenants}, e); err != nil {
 		refusal = &err
@@ -148,13 +148,13 @@ func (e *Engine) askForPlace(tenants []string) (changed bool) {
 	return changed
 }
 
-func (e *Engine) takePlace() {
+func (e *Engine) takeSlot() {
 	tenants := e.Tenants()
 	e.factory.mu.Lock()
 	if len(tenants) == 0 {
 		tenants = []string{e.lastTenant} // it is idle, or makes only live reads
 	}
-	changed := e.ctx.Err() == nil && !e.replaced.Load() && e.askForPlace(tenants)
+	changed := e.ctx.Err() == nil && !e.replaced.Load() && e.askForSlot(tenants)
 	e.factory.mu.Unlock()
 	if changed {
 		e.rerouteAll()
@@ -162,14 +162,14 @@ func (e *Engine) takePlace() {
 }
 
 // Evicted is called by the quota of connections.
-func (e *Engine) Evicted() { e.takePlace() }
+func (e *Engine) Evicted() { e.takeSlot() }
 
 // Tenants returns those that subscribe to anything.
-func (e *Engine) Tenants() []string { return tenantsOf(e.allSupplies()) }
+func (e *Engine) Tenants() []string { return tenantsOf(e.allLiveCaches()) }
 
-func tenantsOf(supplies []*supply) []string {
+func tenantsOf(liveCaches []*liveCache) []string {
 	tenants := sets.New[string]()
-	for _, s := range supplies {
+	for _, s := range liveCaches {
 		tenants.Insert(s.cache.Tenants(kinds.Scope{}, true)...)
 	}
 	return sets.List(tenants)

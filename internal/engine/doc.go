@@ -10,15 +10,15 @@
 // changes: when discovery, a limit or a restored server changes where a query
 // belongs, its subscription is moved to another cache.
 //
-// A supply (supply.go) is a cache with its supplier, which is one of:
+// A live cache (livecache.go) is a cache with its updater, which is one of:
 //
 //	remote     the API server: watches (watches.go, watcher.go, denial.go) and fills (fills.go, bulk.go)
-//	borrowed   a registered informer (registration.go, borrowed.go)
+//	fromInformer   a registered informer (registration.go, frominformer.go)
 //	none       nothing, for a cache whose every read fails or is pending
 //
 // The process's own writes go to every cache of their resource (writes.go).
 //
-// The mutexes are taken in this order: a watch's, a supply's, the Factory's, an Engine's,
+// The mutexes are taken in this order: a watch's, a live cache's, the Factory's, an Engine's,
 // a cache's. A reader takes only the last three, and nothing slow is done under
 // those. Tests run all of it on synctest's clock.
 package engine

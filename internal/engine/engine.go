@@ -32,7 +32,7 @@ type Engine struct {
 	users      int
 	lastUsed   time.Time
 	lastTenant string
-	// refusal is the error of every read while the connection has no place in the quota.
+	// refusal is the error of every read while the connection has no slot in the quota.
 	refusal atomic.Pointer[error]
 
 	// moving is held while subscriptions are moved between caches.
@@ -85,11 +85,11 @@ func (e *Engine) allKinds() []*kind {
 	return slices.Collect(maps.Values(e.kinds))
 }
 
-func (e *Engine) allSupplies() (all []*supply) {
+func (e *Engine) allLiveCaches() (all []*liveCache) {
 	e.mu.RLock()
 	defer e.mu.RUnlock()
 	for _, k := range e.kinds {
-		all = slices.AppendSeq(all, maps.Values(k.supplies))
+		all = slices.AppendSeq(all, maps.Values(k.liveCaches))
 	}
 	return all
 }

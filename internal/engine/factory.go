@@ -44,7 +44,7 @@ type Factory struct {
 	metrics *telemetry.Metrics
 	stopped atomic.Pointer[time.Time]
 
-	// A kind takes one place, on however many connections it is watched. Unknown kinds,
+	// A kind takes one slot, on however many connections it is watched. Unknown kinds,
 	// forbidden scopes and watches that wait for their first turn take none.
 	kindQuota       quota.Quota[schema.GroupKind]
 	watchQuota      quota.Quota[*watcher]
@@ -156,15 +156,15 @@ func (f *Factory) retryRefused(anyway bool) {
 	}
 	for _, e := range f.allEngines() {
 		if connections && e.refusal.Load() != nil {
-			e.takePlace()
+			e.takeSlot()
 		}
 		for _, k := range e.allKinds() {
 			if kinds && k.isRefused() {
 				k.Evicted()
 			}
 		}
-		for _, s := range e.allSupplies() {
-			if r, ok := s.supplier.(*remote); ok && watches {
+		for _, s := range e.allLiveCaches() {
+			if r, ok := s.updater.(*remote); ok && watches {
 				s.locked(r.retryRefused)
 			}
 		}

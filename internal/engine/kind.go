@@ -19,14 +19,14 @@ type kind struct {
 	schema.GroupKind
 	engine *Engine
 	// versions holds what each version that is asked for, or "", resolves to.
-	versions map[string]*resolution
-	supplies map[route]*supply
-	// caches are those of the supplies, in a form that is quick to go through.
+	versions   map[string]*resolution
+	liveCaches map[route]*liveCache
+	// caches are those of the live caches, in a form that is quick to go through.
 	caches []*cache.Cache
 
-	// emptying are the supplies whose subscriptions are being moved, if any are.
-	emptying []*supply
-	// counted says that the kind holds a place in the quota, and refusal is why it was
+	// emptying are the live caches whose subscriptions are being moved, if any are.
+	emptying []*liveCache
+	// counted says that the kind holds a slot in the quota, and refusal is why it was
 	// denied one. tenants are those that it last asked for one for.
 	counted bool
 	refusal error
@@ -77,7 +77,7 @@ func (k *kind) route(q source.Query, tenant string) (route, error) {
 			r.resource, r.onlyMetadata = content, false
 		}
 	}
-	err := k.obstacle(resolved)
+	err := k.unusable(resolved)
 	if r.blocked = err != nil || !resolved.resolved(); r.blocked {
 		r.version = q.Kind.Version
 	} else if err = q.Admit(r.resource); err != nil {
@@ -93,9 +93,9 @@ func (k *kind) route(q source.Query, tenant string) (route, error) {
 	return r, err
 }
 
-// obstacle returns why a version cannot be watched at all, or nil.
-func (k *kind) obstacle(r *resolution) error {
-	switch err := k.engine.obstacle(); {
+// unusable returns why a version cannot be watched at all, or nil.
+func (k *kind) unusable(r *resolution) error {
+	switch err := k.engine.unusable(); {
 	case err != nil:
 		return err
 	case !r.resolved():
@@ -110,12 +110,12 @@ func (k *kind) obstacle(r *resolution) error {
 func (e *Engine) withCache(q source.Query, tenant string, use func(*cache.Cache)) {
 	e.mu.RLock()
 	if k := e.kinds[q.Kind.GroupKind()]; k != nil && k.versions[q.Kind.Version] != nil {
-		if r, _ := k.route(q, tenant); k.supplies[r] != nil {
+		if r, _ := k.route(q, tenant); k.liveCaches[r] != nil {
 			defer e.mu.RUnlock()
 			if k.refusal != nil {
 				e.factory.newlyRefused.Store(true)
 			}
-			use(k.supplies[r].cache)
+			use(k.liveCaches[r].cache)
 			return
 		}
 	}
@@ -125,7 +125,7 @@ func (e *Engine) withCache(q source.Query, tenant string, use func(*cache.Cache)
 	defer e.mu.Unlock()
 	k := e.kinds[q.Kind.GroupKind()]
 	if k == nil {
-		k = &kind{GroupKind: q.Kind.GroupKind(), engine: e, versions: map[string]*resolution{}, supplies: map[route]*supply{}}
+		k = &kind{GroupKind: q.Kind.GroupKind(), engine: e, versions: map[string]*resolution{}, liveCaches: map[route]*liveCache{}}
 		e.kinds[k.GroupKind] = k
 	}
 	if !k.counted && !slices.Contains(k.tenants, tenant) {
@@ -135,11 +135,11 @@ func (e *Engine) withCache(q source.Query, tenant string, use func(*cache.Cache)
 		k.ask(q.Kind.Version)
 	}
 	r, err := k.route(q, tenant)
-	if k.supplies[r] == nil {
-		k.add(newSupply(k, r, err))
-		k.supplies[r].schedule() // this closes it again if use adds nothing
+	if k.liveCaches[r] == nil {
+		k.add(newLiveCache(k, r, err))
+		k.liveCaches[r].schedule() // this closes it again if use adds nothing
 	}
-	use(k.supplies[r].cache)
+	use(k.liveCaches[r].cache)
 }
 
 // ask resolves a version from the last catalog if it can. That a kind is unknown
@@ -150,10 +150,10 @@ func (k *kind) ask(version string) {
 	if catalog := k.engine.discovery.latest(); catalog != nil {
 		r.resource, _ = catalog.Resolve(k.WithVersion(version))
 	}
-	if !r.resolved() && k.engine.obstacle() == nil {
+	if !r.resolved() && k.engine.unusable() == nil {
 		k.engine.discovery.request()
 	}
-	k.updateQuotaPlace()
+	k.updateQuotaSlot()
 	if k.rerouted {
 		go k.engine.update(k, func() {})
 	}
@@ -192,15 +192,15 @@ func (k *kind) resolve(r *resolution, resource kinds.Resource, err error) {
 	r.resource, r.err, k.rerouted = resource, err, true
 }
 
-// updateQuotaPlace takes or returns the kind's place in the quota.
-func (k *kind) updateQuotaPlace() {
+// updateQuotaSlot takes or returns the kind's slot in the quota.
+func (k *kind) updateQuotaSlot() {
 	wanted := false
 	for _, r := range k.versions {
 		wanted = wanted || r.resource.Watchable
 	}
 	var refusal error
 	switch kinds := &k.engine.factory.kindQuota; {
-	case !wanted || k.engine.obstacle() != nil:
+	case !wanted || k.engine.unusable() != nil:
 		k.counted = false
 		kinds.Return(k.GroupKind, k)
 	case !k.counted:
@@ -215,12 +215,12 @@ func (k *kind) updateQuotaPlace() {
 // Tenants returns those that subscribe to the kind.
 func (k *kind) Tenants() []string {
 	k.engine.mu.RLock()
-	supplies := k.readSupplies()
+	liveCaches := k.readLiveCaches()
 	k.engine.mu.RUnlock()
-	return tenantsOf(supplies)
+	return tenantsOf(liveCaches)
 }
 
-// Evicted has the kind ask for a place on behalf of all its tenants, or if it is idle of
+// Evicted has the kind ask for a slot on behalf of all its tenants, or if it is idle of
 // those that it had.
 func (k *kind) Evicted() {
 	tenants := k.Tenants()

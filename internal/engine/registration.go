@@ -31,7 +31,7 @@ type registration struct {
 	// listening adds the handler of progress, at the first write.
 	listening sync.Once
 	// unseen holds, as keys, the writes that the informer has yet to show. It changes
-	// only under Engine.mu, so that a new supply misses none.
+	// only under Engine.mu, so that a new live cache misses none.
 	unseen sync.Map
 }
 
@@ -117,9 +117,9 @@ func (r *registration) wrote(w writes.Write) {
 		return
 	}
 	e, unseen, expected := r.engine, unseenOf(w), r.progress.Expected(w)
-	r.withSupplies(func() { r.unseen.Store(unseen, nil) }, func(b *borrowed) { b.cache.Expect(unseen) })
+	r.withLiveCaches(func() { r.unseen.Store(unseen, nil) }, func(b *fromInformer) { b.cache.Expect(unseen) })
 	seen := func() {
-		r.withSupplies(func() { r.unseen.Delete(unseen) }, func(b *borrowed) {
+		r.withLiveCaches(func() { r.unseen.Delete(unseen) }, func(b *fromInformer) {
 			b.refresh(unseen.Key)
 			b.cache.Seen(unseen)
 		})
@@ -140,24 +140,24 @@ func (r *registration) wrote(w writes.Write) {
 	})
 }
 
-// withSupplies runs edit while no supply can be added, and then calls each for those
+// withLiveCaches runs edit while no live cache can be added, and then calls each for those
 // that the informer supplied at that moment.
-func (r *registration) withSupplies(edit func(), each func(*borrowed)) {
-	var supplies []*supply
+func (r *registration) withLiveCaches(edit func(), each func(*fromInformer)) {
+	var liveCaches []*liveCache
 	r.engine.mu.RLock()
 	edit()
 	if k := r.engine.kinds[r.kind.GroupKind()]; k != nil {
-		supplies = k.readSupplies()
+		liveCaches = k.readLiveCaches()
 	}
 	r.engine.mu.RUnlock()
-	for _, s := range supplies {
-		if b, ok := s.supplier.(*borrowed); ok && b.from == r {
+	for _, s := range liveCaches {
+		if b, ok := s.updater.(*fromInformer); ok && b.from == r {
 			each(b)
 		}
 	}
 }
 
-// expectIn has a new supply's cache expect what the informer has yet to show.
+// expectIn has a new cache expect what the informer has yet to show.
 func (r *registration) expectIn(c *cache.Cache) {
 	for unseen := range r.unseen.Range {
 		c.Expect(unseen.(*cache.Unseen))

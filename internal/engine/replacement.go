@@ -9,7 +9,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/failure"
 )
 
-// clusterFor also returns the engines whose obstacle has changed. It needs Factory.mu.
+// clusterFor also returns the engines that have become usable or unusable. It needs Factory.mu.
 //
 // A configuration that is new replaces those that the tenant has used under the same name.
 // Their sockets are closed and their observers woken, and these then read with whatever
@@ -85,7 +85,7 @@ func replace(clusters []*cluster) (changed []*Engine) {
 	return changed
 }
 
-// setReplaced returns the engines whose obstacle has changed. Their places are given up, or
+// setReplaced returns the engines that have become usable or unusable. Their slots are given up, or
 // asked for again on behalf of tenant. It needs Factory.mu.
 func (c *cluster) setReplaced(replaced bool, tenant string) []*Engine {
 	if c.replaced.Swap(replaced) == replaced {
@@ -95,7 +95,7 @@ func (c *cluster) setReplaced(replaced bool, tenant string) []*Engine {
 		if replaced {
 			c.factory.connectionQuota.Return(e, e)
 		} else {
-			e.askForPlace([]string{tenant})
+			e.askForSlot([]string{tenant})
 		}
 	}
 	c.openOrClose()
@@ -119,7 +119,7 @@ func (f *Factory) replaceOutdated() (changed []*Engine) {
 			outdated = outdated && read < latest[use{c.key.name, tenant}]
 		}
 		for _, e := range c.engines {
-			outdated = outdated && e.users == 0 && !slices.ContainsFunc(e.allSupplies(), func(s *supply) bool { return s.cache.Totals().Subscriptions > 0 })
+			outdated = outdated && e.users == 0 && !slices.ContainsFunc(e.allLiveCaches(), func(s *liveCache) bool { return s.cache.Totals().Subscriptions > 0 })
 		}
 		if outdated {
 			changed = append(changed, c.setReplaced(true, "")...)

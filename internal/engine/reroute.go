@@ -11,7 +11,7 @@ import (
 )
 
 // update runs edit under the mutex. If that changes where any of the kind's queries
-// belong, it then moves their subscriptions, and closes the supplies that are of no
+// belong, it then moves their subscriptions, and closes the live caches that are of no
 // more use.
 func (e *Engine) update(k *kind, edit func()) {
 	e.moving.Lock()
@@ -22,19 +22,19 @@ func (e *Engine) update(k *kind, edit func()) {
 		e.mu.Unlock()
 		return
 	}
-	supplies := slices.Collect(maps.Values(k.supplies))
+	liveCaches := slices.Collect(maps.Values(k.liveCaches))
 	edit()
-	k.updateQuotaPlace()
+	k.updateQuotaSlot()
 	rerouted := k.rerouted
 	if k.rerouted = false; rerouted {
-		k.emptying = supplies
+		k.emptying = liveCaches
 	}
 	e.mu.Unlock()
 	if !rerouted {
 		return
 	}
 
-	for _, from := range supplies {
+	for _, from := range liveCaches {
 		for _, s := range from.cache.Subscriptions() {
 			var change source.Change
 			var differs bool
@@ -50,17 +50,17 @@ func (e *Engine) update(k *kind, edit func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	k.emptying = nil
-	for _, s := range supplies {
-		if k.supplies[s.route] != s || !k.routesTo(s.route) && s.cache.Totals().Subscriptions == 0 {
+	for _, s := range liveCaches {
+		if k.liveCaches[s.route] != s || !k.routesTo(s.route) && s.cache.Totals().Subscriptions == 0 {
 			k.remove(s)
 		}
 	}
 	k.tidy()
 }
 
-// routesTo reports whether an idle supply could still be of use.
+// routesTo reports whether an idle live cache could still be of use.
 func (k *kind) routesTo(r route) bool {
-	if r.blocked || r.rejected || k.refusal != nil || k.engine.obstacle() != nil || r.informer == nil && r.alone != k.unordered {
+	if r.blocked || r.rejected || k.refusal != nil || k.engine.unusable() != nil || r.informer == nil && r.alone != k.unordered {
 		return false
 	}
 	for _, resolved := range k.versions {
@@ -71,16 +71,16 @@ func (k *kind) routesTo(r route) bool {
 	return false
 }
 
-func (k *kind) add(s *supply) {
-	k.supplies[s.route] = s
+func (k *kind) add(s *liveCache) {
+	k.liveCaches[s.route] = s
 	k.caches = append(k.caches, s.cache)
 }
 
-// remove stops a supply, and takes it off its route.
-func (k *kind) remove(s *supply) {
+// remove stops a live cache, and takes it off its route.
+func (k *kind) remove(s *liveCache) {
 	s.stop()
-	if k.supplies[s.route] == s {
-		delete(k.supplies, s.route)
+	if k.liveCaches[s.route] == s {
+		delete(k.liveCaches, s.route)
 	}
 	k.caches = slices.DeleteFunc(k.caches, func(c *cache.Cache) bool { return c == s.cache })
 }
@@ -92,22 +92,22 @@ func (k *kind) tidy() {
 		return
 	}
 	asked := map[string]bool{}
-	for r := range k.supplies {
+	for r := range k.liveCaches {
 		if r.blocked {
 			asked[r.version] = true
 		}
 	}
 	maps.DeleteFunc(k.versions, func(version string, r *resolution) bool {
-		return len(k.supplies) == 0 || !r.resolved() && !asked[version]
+		return len(k.liveCaches) == 0 || !r.resolved() && !asked[version]
 	})
-	if len(k.supplies) == 0 {
-		k.updateQuotaPlace()
+	if len(k.liveCaches) == 0 {
+		k.updateQuotaSlot()
 		delete(k.engine.kinds, k.GroupKind)
 	}
 }
 
-// closeIfUnused removes a supply whose cache has no reference left.
-func (e *Engine) closeIfUnused(s *supply) {
+// closeIfUnused removes a live cache that has no reference left.
+func (e *Engine) closeIfUnused(s *liveCache) {
 	// A kind that is being moved may look unused for a moment.
 	e.moving.Lock()
 	defer e.moving.Unlock()
@@ -119,20 +119,20 @@ func (e *Engine) closeIfUnused(s *supply) {
 	}
 }
 
-// minSupplyLife keeps a server whose versions keep going back from being asked for
+// minCacheLife keeps a server whose versions keep going back from being asked for
 // everything again in a tight loop.
-const minSupplyLife = time.Second
+const minCacheLife = time.Second
 
-// replaceIfInvalid starts the supply's cache afresh if err says that its versions
+// replaceIfInvalid starts the cache afresh if err says that its versions
 // are no longer good. It returns err.
-func (s *supply) replaceIfInvalid(err error) error {
+func (s *liveCache) replaceIfInvalid(err error) error {
 	var replaced bool
 	switch {
 	case errors.Is(err, cache.ErrUnordered):
 		replaced = s.replace(0, true)
 	case errors.Is(err, cache.ErrWentBack):
 		s.kind.engine.deletions.Clear()
-		replaced = s.replace(time.Until(s.started.Add(minSupplyLife)), false)
+		replaced = s.replace(time.Until(s.started.Add(minCacheLife)), false)
 	}
 	if replaced {
 		s.kind.engine.connection.Logger.Warnw("Starting a cache afresh", "resource", s.route.resource.GroupResource().String(), "cause", err.Error())
@@ -140,9 +140,9 @@ func (s *supply) replaceIfInvalid(err error) error {
 	return err
 }
 
-// replace stops the supply, and after a delay moves its subscriptions to a new one. It
+// replace stops the live cache, and after a delay moves its subscriptions to a new one. It
 // reports false if that has been done before.
-func (s *supply) replace(delay time.Duration, unordered bool) bool {
+func (s *liveCache) replace(delay time.Duration, unordered bool) bool {
 	if s.replacing.Swap(true) {
 		return false
 	}

@@ -15,7 +15,7 @@ import (
 )
 
 // A run is one watch.Watch of a watcher, and its watch.Sink: it passes what the
-// watch reads to the cache, without the supply's mutex.
+// watch reads to the cache, without the live cache's mutex.
 type run struct {
 	watcher *watcher
 	remote  *remote
@@ -25,7 +25,7 @@ type run struct {
 	// count is how many objects the server last said that the scope holds.
 	count atomic.Int64
 
-	// These are guarded by the supply's mutex.
+	// These are guarded by the live cache's mutex.
 	state watch.State
 	// resyncing says that the initial state has been asked for again.
 	resyncing bool
@@ -45,7 +45,7 @@ func newRun(w *watcher, spec watch.Spec) *run {
 	return r
 }
 
-// locked runs do under the supply's mutex, unless the run has ended.
+// locked runs do under the live cache's mutex, unless the run has ended.
 func (r *run) locked(do func()) {
 	r.remote.locked(func() {
 		if r.ctx.Err() == nil {
@@ -83,23 +83,23 @@ func (r *run) Check() func(metav1.ListMeta) error {
 }
 
 func (r *run) Initial(ctx context.Context) watch.Initial {
-	return initial{r.remote.cache.ReadReference(ctx, r.watcher.spec.Scope), r.remote.supply}
+	return initial{r.remote.cache.ReadReference(ctx, r.watcher.spec.Scope), r.remote.liveCache}
 }
 
 // An initial is a cache.Read as a watch.Initial.
 type initial struct {
 	*cache.Read
-	supply *supply
+	liveCache *liveCache
 }
 
 func (i initial) Add(raw *shape.Raw) error {
 	_, err := i.Read.Add(raw)
-	return i.supply.replaceIfInvalid(err)
+	return i.liveCache.replaceIfInvalid(err)
 }
 
 func (i initial) Remove(raw *shape.Raw) { i.Read.Remove(raw) }
 func (i initial) Finish(version string) error {
-	return i.supply.replaceIfInvalid(i.Read.Finish(version))
+	return i.liveCache.replaceIfInvalid(i.Read.Finish(version))
 }
 
 func (r *run) Event(event shape.Event) (err error) {

@@ -112,7 +112,7 @@ func (f *Factory) ClientFor(t source.Target, tenant string) (*rest.Config, *http
 	if t.Identity != nil {
 		config.Impersonate = t.Identity.ImpersonationConfig
 	}
-	return config, &http.Client{Transport: h, Timeout: t.Cluster.Config.Timeout}, e.obstacle()
+	return config, &http.Client{Transport: h, Timeout: t.Cluster.Config.Timeout}, e.unusable()
 }
 
 func (h *handle) RoundTrip(r *http.Request) (*http.Response, error) {

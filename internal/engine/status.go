@@ -86,7 +86,7 @@ func (w *watcher) show(state string, err error) {
 }
 
 // logState warns of a failure, and tells of the recovery from one. The rest is routine.
-func (s *supply) logState(watch, before string, status source.WatchStatus, err error) {
+func (s *liveCache) logState(watch, before string, status source.WatchStatus, err error) {
 	level, fields := zap.DebugLevel, []any{"watch", watch, "shape", status.Shape, "state", status.State}
 	if err != nil {
 		level, fields = zap.WarnLevel, append(fields, "error", err.Error())
@@ -175,10 +175,10 @@ func (f *Factory) Kinds() (all []source.KindStatus) {
 }
 
 func (e *Engine) addGauges(g *telemetry.Gauges) {
-	for _, s := range e.allSupplies() {
+	for _, s := range e.allLiveCaches() {
 		totals := s.cache.Totals()
 		g.References, g.Objects = g.References+totals.Subscriptions, g.Objects+totals.Objects
-		s.supplier.addStatus(g)
+		s.updater.addStatus(g)
 		if held := s.cache.Held(); held.Total().Objects > 0 {
 			held.Kind = s.kind.String()
 			g.Kinds = append(g.Kinds, held)

@@ -18,7 +18,7 @@ import (
 )
 
 // A watcher is a watch that the plan calls for. It runs one watch.Watch at a time,
-// and none while it is forbidden or refused. Its methods need the supply's mutex.
+// and none while it is forbidden or refused. Its methods need the live cache's mutex.
 // Those that say so take a nil watcher.
 type watcher struct {
 	remote *remote
@@ -35,8 +35,8 @@ type watcher struct {
 	// attachment ends with the record, and with it the fills made under the watch.
 	attachment    context.Context
 	endAttachment context.CancelFunc
-	// returnPlace gives back its place in the quota. It is nil if it holds none.
-	returnPlace func()
+	// returnSlot gives back its slot in the quota. It is nil if it holds none.
+	returnSlot func()
 
 	// failure is what the references get that it answers for, or nil.
 	failure *cache.Failure
@@ -81,9 +81,9 @@ func (w *watcher) launch() *run {
 		r.rows.carry(w, false)
 	}
 	r.engine.connection.Scheduler.Go(run.ctx, spec.Claim(), func(turn *pace.Turn) {
-		// A probe will most likely be denied, and so needs no place yet.
+		// A probe will most likely be denied, and so needs no slot yet.
 		if !spec.Probe && r.engine.factory.watchQuota.Room(spec.Tenant) <= 0 {
-			run.locked(func() { w.takePlace() })
+			run.locked(func() { w.takeSlot() })
 		}
 		if run.ctx.Err() != nil {
 			turn.Release()
@@ -121,7 +121,7 @@ func (w *watcher) reported(status watch.Status) {
 	switch {
 	case status.State == watch.Denied:
 		w.denied(status.Denial)
-	case !w.takePlace():
+	case !w.takeSlot():
 	case status.State == watch.Live:
 		w.connected(status.Version)
 	default:
@@ -233,8 +233,8 @@ func (w *watcher) halt() {
 		w.run = nil
 	}
 	w.detach()
-	if w.returnPlace != nil {
-		w.returnPlace()
+	if w.returnSlot != nil {
+		w.returnSlot()
 	}
 }
 

@@ -20,9 +20,9 @@ const (
 )
 
 // remote supplies a cache from the API server. This file carries out the plan of
-// its watches. All its methods need the supply's mutex, unless they say otherwise.
+// its watches. All its methods need the live cache's mutex, unless they say otherwise.
 type remote struct {
-	*supply
+	*liveCache
 	engine *Engine
 	// namespaces holds the root under "". The root's wide watch is the cluster's.
 	namespaces map[string]*namespace
@@ -30,7 +30,7 @@ type remote struct {
 	// needed is the sum of the namespaces' needed.
 	needed      int
 	manyWatches bool
-	// counted is how many of the watches hold a place in the quota.
+	// counted is how many of the watches hold a slot in the quota.
 	counted int
 
 	// outdated holds the namespaces that the next plan must look at.
@@ -80,8 +80,8 @@ func (n *namespace) width() plan.Width {
 	return plan.Namespace
 }
 
-func newRemote(s *supply) *remote {
-	r := &remote{supply: s, engine: s.kind.engine, namespaces: map[string]*namespace{}, outdated: map[*namespace]struct{}{}}
+func newRemote(s *liveCache) *remote {
+	r := &remote{liveCache: s, engine: s.kind.engine, namespaces: map[string]*namespace{}, outdated: map[*namespace]struct{}{}}
 	r.root = r.ensureNamespace("")
 	return r
 }
@@ -146,7 +146,7 @@ func (r *remote) planSoon(n *namespace) {
 	}
 }
 
-// later runs do under the mutex once d has passed, unless the supply has stopped.
+// later runs do under the mutex once d has passed, unless the live cache has stopped.
 func (r *remote) later(d time.Duration, do func()) { after(r.ctx, d, func() { r.locked(do) }) }
 
 func (r *remote) planWhenQuiet() {

@@ -19,16 +19,16 @@ import (
 	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
-// remotesOf returns the supplies that read a resource from the server.
-func (e *Engine) remotesOf(resource schema.GroupResource) (found []*supply) {
+// remotesOf returns the live caches that read a resource from the server.
+func (e *Engine) remotesOf(resource schema.GroupResource) (found []*liveCache) {
 	e.mu.RLock()
 	defer e.mu.RUnlock()
 	for _, k := range e.kinds {
 		if k.Group != resource.Group {
 			continue
 		}
-		for _, s := range k.readSupplies() {
-			if _, ok := s.supplier.(*remote); ok && s.route.resource.GroupResource() == resource {
+		for _, s := range k.readLiveCaches() {
+			if _, ok := s.updater.(*remote); ok && s.route.resource.GroupResource() == resource {
 				found = append(found, s)
 			}
 		}
@@ -36,11 +36,11 @@ func (e *Engine) remotesOf(resource schema.GroupResource) (found []*supply) {
 	return found
 }
 
-// readSupplies returns those whose caches may have readers.
-func (k *kind) readSupplies() []*supply {
-	all := slices.Collect(maps.Values(k.supplies))
+// readLiveCaches returns those whose caches may have readers.
+func (k *kind) readLiveCaches() []*liveCache {
+	all := slices.Collect(maps.Values(k.liveCaches))
 	for _, s := range k.emptying {
-		if k.supplies[s.route] != s {
+		if k.liveCaches[s.route] != s {
 			all = append(all, s)
 		}
 	}
@@ -57,12 +57,12 @@ func (e *Engine) wrote(w writes.Write) {
 
 func (e *Engine) tellRemotes(w writes.Write) {
 
-	var unsure []*supply
+	var unsure []*liveCache
 	unseen := unseenOf(w)
 	for _, s := range e.remotesOf(w.Resource.GroupResource()) {
 		switch {
-		case s.place(w):
-		case s.supplier.(*remote).wideWatchers.Load() == 0 && !s.cache.Concerns(unseen):
+		case s.apply(w):
+		case s.updater.(*remote).wideWatchers.Load() == 0 && !s.cache.Concerns(unseen):
 			// With no wide watch, a later reference begins with a consistent read.
 		case !s.route.alone:
 			s.cache.Expect(unseen)
@@ -86,8 +86,8 @@ func unseenOf(w writes.Write) *cache.Unseen {
 	return unseen
 }
 
-// place applies a write to the cache, and reports whether that was possible.
-func (s *supply) place(w writes.Write) bool {
+// apply puts a write into the cache, and reports whether that was possible.
+func (s *liveCache) apply(w writes.Write) bool {
 	if w.Outcome == writes.Deleted {
 		return s.cache.Deleted(w.Key(), w.Object.UID)
 	}
@@ -106,10 +106,10 @@ func (s *supply) place(w writes.Write) bool {
 }
 
 // confirm asks the server what has become of the objects of an unseen write, and tells
-// the supplies that expect it. One that cannot be told starts afresh.
-func (e *Engine) confirm(unseen *cache.Unseen, supplies []*supply) {
-	state, err := e.askUntilAnswered(supplies[0].route.resource, unseen.Key)
-	for _, s := range supplies {
+// the live caches that expect it. One that cannot be told starts afresh.
+func (e *Engine) confirm(unseen *cache.Unseen, liveCaches []*liveCache) {
+	state, err := e.askUntilAnswered(liveCaches[0].route.resource, unseen.Key)
+	for _, s := range liveCaches {
 		switch {
 		case err == nil && s.replaceIfInvalid(s.cache.Confirm(unseen.Key, state)) != nil:
 		// Where listing is denied there is no wide watch, so a later reference begins

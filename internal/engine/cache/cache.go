@@ -160,8 +160,8 @@ func (c *Cache) Totals() Counts {
 func (c *Cache) CountsIn(namespace string) Counts {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if home := c.namespaces[namespace]; home != nil {
-		return home.counts
+	if ns := c.namespaces[namespace]; ns != nil {
+		return ns.counts
 	}
 	return Counts{}
 }
@@ -198,15 +198,15 @@ func (c *Cache) AppendSubscribers(found []source.Subscription, key types.Namespa
 			}
 		}
 	}
-	for _, home := range c.over(key.Namespace) {
-		if home == nil {
+	for _, ns := range c.over(key.Namespace) {
+		if ns == nil {
 			continue
 		}
-		if e := home.entries[key.Name]; e != nil {
+		if e := ns.entries[key.Name]; e != nil {
 			collect(&e.reference)
 		}
-		if len(home.selectors) > 0 {
-			for _, s := range home.index.AppendMatches(nil, set, maps.All(set)) {
+		if len(ns.selectors) > 0 {
+			for _, s := range ns.index.AppendMatches(nil, set, maps.All(set)) {
 				collect(&s.reference)
 			}
 		}
@@ -231,12 +231,12 @@ func (c *Cache) Unused() bool { return c.Totals().References == 0 }
 
 // ensureNamespace returns a namespace, new if need be.
 func (c *Cache) ensureNamespace(name string) *namespace {
-	home := c.namespaces[name]
-	if home == nil {
-		home = &namespace{cache: c, name: name, entries: map[string]*entry{}}
-		c.namespaces[name] = home
+	ns := c.namespaces[name]
+	if ns == nil {
+		ns = &namespace{cache: c, name: name, entries: map[string]*entry{}}
+		c.namespaces[name] = ns
 	}
-	return home
+	return ns
 }
 
 func (n *namespace) removeIfEmpty() {
@@ -264,16 +264,16 @@ func (c *Cache) under(name string) iter.Seq[*namespace] {
 		return maps.Values(c.namespaces)
 	}
 	return func(yield func(*namespace) bool) {
-		if home := c.namespaces[name]; home != nil {
-			yield(home)
+		if ns := c.namespaces[name]; ns != nil {
+			yield(ns)
 		}
 	}
 }
 
 // entry returns an object's entry, or nil.
 func (c *Cache) entry(key types.NamespacedName) *entry {
-	if home := c.namespaces[key.Namespace]; home != nil {
-		return home.entries[key.Name]
+	if ns := c.namespaces[key.Namespace]; ns != nil {
+		return ns.entries[key.Name]
 	}
 	return nil
 }
@@ -292,8 +292,8 @@ func (c *Cache) named(scope kinds.Scope) *entry {
 
 // selectorsOf returns the selectors with a scope's text. The slice is never changed.
 func (c *Cache) selectorsOf(scope kinds.Scope) []*selector {
-	if home := c.namespaces[scope.Namespace]; home != nil && scope.Name == "" {
-		return home.selectors[scope.Selector]
+	if ns := c.namespaces[scope.Namespace]; ns != nil && scope.Name == "" {
+		return ns.selectors[scope.Selector]
 	}
 	return nil
 }

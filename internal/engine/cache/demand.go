@@ -53,8 +53,8 @@ func (c *Cache) References(namespace string) (all []Demand) {
 			all = append(all, d)
 		}
 	}
-	if home := c.namespaces[namespace]; home != nil {
-		u.walkIn(home, func(e *entry) { collect(&e.reference, e.scope()) }, func(s *selector) { collect(&s.reference, s.scope()) })
+	if ns := c.namespaces[namespace]; ns != nil {
+		u.walkIn(ns, func(e *entry) { collect(&e.reference, e.scope()) }, func(s *selector) { collect(&s.reference, s.scope()) })
 	}
 	return all
 }
@@ -80,7 +80,7 @@ func (c *Cache) Due(scope kinds.Scope) (due Due) {
 }
 
 func (e *entry) due() Due {
-	switch l := e.shortfall; {
+	switch l := e.lack; {
 	case l == nil:
 	case l.pending, l.lacking:
 		return Unserved
@@ -120,8 +120,8 @@ func (u *update) demandFill(e *entry) {
 	u.demand(r, e.scope(), false)
 }
 
-func (u *update) released(home *namespace, scope kinds.Scope) {
-	home.count(Counts{References: -1})
+func (u *update) released(ns *namespace, scope kinds.Scope) {
+	ns.count(Counts{References: -1})
 	u.changes.Released, u.notify = append(u.changes.Released, scope), true
 }
 
@@ -130,8 +130,8 @@ func (u *update) released(home *namespace, scope kinds.Scope) {
 // may pass over what is made meanwhile.
 func (u *update) walk(scope kinds.Scope, wide bool, visitEntry func(*entry), visitSelector func(*selector)) {
 	if wide {
-		for home := range u.under(scope.Namespace) {
-			u.walkIn(home, visitEntry, visitSelector)
+		for ns := range u.under(scope.Namespace) {
+			u.walkIn(ns, visitEntry, visitSelector)
 		}
 	} else if e := u.named(scope); e != nil {
 		visitEntry(e)
@@ -140,14 +140,14 @@ func (u *update) walk(scope kinds.Scope, wide bool, visitEntry func(*entry), vis
 	}
 }
 
-func (u *update) walkIn(home *namespace, visitEntry func(*entry), visitSelector func(*selector)) {
+func (u *update) walkIn(ns *namespace, visitEntry func(*entry), visitSelector func(*selector)) {
 	if visitEntry != nil {
-		for _, e := range home.entries {
+		for _, e := range ns.entries {
 			visitEntry(e)
 			u.step()
 		}
 	}
-	for _, selectors := range home.selectors {
+	for _, selectors := range ns.selectors {
 		u.visit(selectors, visitSelector)
 	}
 	u.step()

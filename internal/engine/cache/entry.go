@@ -21,12 +21,12 @@ type entry struct {
 	// if the object is absent.
 	object *shape.Object
 	shapes *shapes
-	// shortfall is nil while the entry is complete and current.
-	shortfall *shortfall
+	// lack is nil while the entry is complete and current.
+	lack *lack
 }
 
-// A shortfall records what an entry still needs before it is complete and current.
-type shortfall struct {
+// A lack records what an entry still needs before it is complete and current.
+type lack struct {
 	// unknown says that the entry has no content, so a nil object is no absence.
 	unknown bool
 
@@ -58,9 +58,9 @@ type view struct {
 func (e *entry) view() view {
 	v := view{object: e.object, shapes: e.shapes, lacking: failure.Pending}
 	if e.pending() {
-		v.state = e.shortfall.failure.reason()
-	} else if e.shortfall != nil {
-		v.lacking = e.shortfall.failure.reason()
+		v.state = e.lack.failure.reason()
+	} else if e.lack != nil {
+		v.lacking = e.lack.failure.reason()
 	}
 	return v
 }
@@ -88,19 +88,19 @@ func (v view) answer(s shape.Shape) (*shape.Object, failure.Reason) {
 }
 
 func (e *entry) key() types.NamespacedName {
-	return types.NamespacedName{Namespace: e.home.name, Name: e.name}
+	return types.NamespacedName{Namespace: e.ns.name, Name: e.name}
 }
 
-func (e *entry) scope() kinds.Scope { return kinds.Scope{Namespace: e.home.name, Name: e.name} }
+func (e *entry) scope() kinds.Scope { return kinds.Scope{Namespace: e.ns.name, Name: e.name} }
 
 func (e *entry) named() bool   { return e.first != nil }
-func (e *entry) known() bool   { return e.shortfall == nil || !e.shortfall.unknown }
-func (e *entry) pending() bool { return e.shortfall != nil && e.shortfall.pending }
+func (e *entry) known() bool   { return e.lack == nil || !e.lack.unknown }
+func (e *entry) pending() bool { return e.lack != nil && e.lack.pending }
 
 // following reports whether the entry is served by name and has had every change
 // that the watches over it have delivered.
 func (e *entry) following() bool {
-	return e.named() && (e.shortfall == nil || !e.shortfall.pending && e.shortfall.fillTo == 0)
+	return e.named() && (e.lack == nil || !e.lack.pending && e.lack.fillTo == 0)
 }
 
 // holds reports whether the entry's content is that same version of the object.
@@ -108,12 +108,12 @@ func (e *entry) holds(o *shape.Object) bool {
 	return e != nil && e.object != nil && o.ResourceVersion != "" && e.object.ResourceVersion == o.ResourceVersion && e.object.UID == o.UID
 }
 
-// ensureShortfall returns the entry's shortfall, new if need be.
-func (e *entry) ensureShortfall() *shortfall {
-	if e.shortfall == nil {
-		e.shortfall = &shortfall{}
+// ensureLack returns the entry's lack, new if need be.
+func (e *entry) ensureLack() *lack {
+	if e.lack == nil {
+		e.lack = &lack{}
 	}
-	return e.shortfall
+	return e.lack
 }
 
 // setContent takes the object's identity, or nil if it is absent.
@@ -126,21 +126,21 @@ func (e *entry) setContent(object *shape.Object, v values) {
 	}
 	switch {
 	case e.object == nil && object != nil:
-		e.home.count(Counts{Objects: 1})
+		e.ns.count(Counts{Objects: 1})
 	case e.object != nil && object == nil:
-		e.home.count(Counts{Objects: -1})
-		e.home.cache.noteDropped(e.object.UID)
+		e.ns.count(Counts{Objects: -1})
+		e.ns.cache.noteDropped(e.object.UID)
 	}
 	before := e.weight()
-	e.object, e.shapes = object, e.home.cache.shared.of(v)
-	e.home.cache.addWeight(e.weight() - before)
+	e.object, e.shapes = object, e.ns.cache.shared.of(v)
+	e.ns.cache.addWeight(e.weight() - before)
 }
 
 // newEntry makes an entry with no content.
 func (c *Cache) newEntry(key types.NamespacedName) *entry {
-	home := c.ensureNamespace(key.Namespace)
-	e := &entry{reference: reference{home: home, name: key.Name}, version: c.gone[key], shapes: noShapes, shortfall: &shortfall{unknown: true}}
-	home.entries[key.Name] = e
+	ns := c.ensureNamespace(key.Namespace)
+	e := &entry{reference: reference{ns: ns, name: key.Name}, version: c.gone[key], shapes: noShapes, lack: &lack{unknown: true}}
+	ns.entries[key.Name] = e
 	delete(c.gone, key)
 	for r := range c.scans {
 		if r.wide {
@@ -153,19 +153,19 @@ func (c *Cache) newEntry(key types.NamespacedName) *entry {
 // settle serves an entry by name if it now may be, and then wakes each of those
 // subscribers whose answer is not what it was in before.
 func (u *update) settle(e *entry, before view, rewritten bool) {
-	if l := e.shortfall; l != nil {
+	if l := e.lack; l != nil {
 		if !l.unknown && l.fillTo <= e.version {
 			l.fillTo, l.announced, l.labels = 0, false, shape.Labels{}
 			delete(u.behind, e)
 		}
-		if l.pending && !l.unknown && e.version >= l.minVersion && e.home.covered(e.scope()) {
+		if l.pending && !l.unknown && e.version >= l.minVersion && e.ns.covered(e.scope()) {
 			l.pending, l.minVersion = false, 0
 		}
 		if !l.pending && !l.lacking {
 			l.failure = nil
 		}
-		if *l == (shortfall{}) {
-			e.shortfall = nil
+		if *l == (lack{}) {
+			e.lack = nil
 		}
 	}
 	after := e.view()
@@ -188,24 +188,24 @@ func (c *Cache) holders(e *entry) []*selector {
 	if e.object == nil {
 		return nil
 	}
-	return slices.DeleteFunc(c.matching(e.home.name, e.object.Labels), func(s *selector) bool { return !s.has(e) })
+	return slices.DeleteFunc(c.matching(e.ns.name, e.object.Labels), func(s *selector) bool { return !s.has(e) })
 }
 
 // awaiting returns the selectors that an announced object is entering or may stay
 // in, and that have not been read since.
 func (c *Cache) awaiting(e *entry) []*selector {
-	if e.shortfall == nil || !e.shortfall.announced {
+	if e.lack == nil || !e.lack.announced {
 		return nil
 	}
-	return slices.DeleteFunc(c.matching(e.home.name, e.shortfall.labels), func(s *selector) bool {
-		return s.phase == unread || s.readAt >= e.shortfall.fillTo
+	return slices.DeleteFunc(c.matching(e.ns.name, e.lack.labels), func(s *selector) bool {
+		return s.phase == unread || s.readAt >= e.lack.fillTo
 	})
 }
 
 // prune drops what no reference holds of an entry: some values, its content, or
 // all of it.
 func (u *update) prune(e *entry) {
-	if e.home.entries[e.name] != e {
+	if e.ns.entries[e.name] != e {
 		return // it went while a walk had let go of the mutex
 	}
 	holders := u.holders(e)
@@ -229,23 +229,23 @@ func (u *update) prune(e *entry) {
 		}
 	}
 	e.setContent(nil, values{})
-	e.ensureShortfall().unknown = true
+	e.ensureLack().unknown = true
 	switch {
 	case e.named():
 	case len(u.awaiting(e)) > 0:
 		u.entering[e] = struct{}{}
 		u.tidyLater()
 	default:
-		delete(e.home.entries, e.name)
+		delete(e.ns.entries, e.name)
 		delete(u.entering, e)
 		delete(u.behind, e)
-		if len(u.scans) > 0 || u.hasSelectorOver(e.home.name) {
-			if e.shortfall.announced {
-				e.version = max(e.version, e.shortfall.fillTo)
+		if len(u.scans) > 0 || u.hasSelectorOver(e.ns.name) {
+			if e.lack.announced {
+				e.version = max(e.version, e.lack.fillTo)
 			}
 			u.rememberGone(e.key(), e.version)
 		}
-		e.home.removeIfEmpty()
+		e.ns.removeIfEmpty()
 	}
 }
 

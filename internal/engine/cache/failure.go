@@ -56,11 +56,11 @@ func (c *Cache) Fail(scope kinds.Scope, wide bool, f *Failure, which Which) {
 	u := c.begin()
 	defer u.commit()
 	u.walk(scope, wide, func(e *entry) {
-		if !e.home.covered(e.scope()) {
+		if !e.ns.covered(e.scope()) {
 			u.failName(e, f, which)
 		}
 	}, func(s *selector) {
-		if !s.home.covered(s.scope()) {
+		if !s.ns.covered(s.scope()) {
 			u.failSelector(s, f, which)
 		}
 	})
@@ -77,7 +77,7 @@ func (c *Cache) FailFill(scope kinds.Scope, f *Failure, which Which) {
 		return
 	}
 	var waiting []*selector
-	if which == All && e.shortfall != nil && e.shortfall.announced {
+	if which == All && e.lack != nil && e.lack.announced {
 		waiting = append(c.awaiting(e), c.holders(e)...)
 	}
 	u.failName(e, f, which)
@@ -93,14 +93,14 @@ func (u *update) failName(e *entry, f *Failure, which Which) {
 		return
 	}
 	if !which.includes(!e.pending()) {
-		if which == OnlyUnserved && e.shortfall != nil && e.shortfall.lacking {
+		if which == OnlyUnserved && e.lack != nil && e.lack.lacking {
 			before := e.view()
-			e.shortfall.failure = f
+			e.lack.failure = f
 			u.settle(e, before, false)
 		}
 		return
 	}
-	before, l := e.view(), e.ensureShortfall()
+	before, l := e.view(), e.ensureLack()
 	anotherCure := f.blamesAnother(l.failure)
 	l.pending, l.failure = true, f
 	// Nothing that the entry has now may be passed off as an answer later.

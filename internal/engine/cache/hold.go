@@ -40,7 +40,7 @@ func (c *Cache) outdated(r heldRead) bool {
 	e, s := r.subscription.target()
 	switch {
 	case e != nil:
-		return e.version < c.behind[e] || len(c.unseen[e.key()])+len(c.unseen[types.NamespacedName{Namespace: e.home.name}]) > 0
+		return e.version < c.behind[e] || len(c.unseen[e.key()])+len(c.unseen[types.NamespacedName{Namespace: e.ns.name}]) > 0
 	case r.member.Name != "":
 		return c.lacksWrite(s, c.entry(r.member)) || c.expects(s, r.member) || c.expects(s, types.NamespacedName{Namespace: r.member.Namespace})
 	}
@@ -61,7 +61,7 @@ func (c *Cache) outdated(r heldRead) bool {
 // may be nil, is behind.
 func (c *Cache) lacksWrite(s *selector, e *entry) bool {
 	written, isBehind := c.behind[e]
-	switch narrow := s.home.narrow[s.scope()]; {
+	switch narrow := s.ns.narrow[s.scope()]; {
 	case !isBehind:
 		return false
 	case s.has(e):
@@ -83,7 +83,7 @@ func (c *Cache) expects(s *selector, key types.NamespacedName) bool {
 
 func (c *Cache) mayChange(w *Unseen, s *selector) bool {
 	switch {
-	case s.home.name != "" && s.home.name != w.Key.Namespace:
+	case s.ns.name != "" && s.ns.name != w.Key.Namespace:
 		return false
 	case w.Key.Name == "" || w.AnyLabels || s.has(c.entry(w.Key)):
 		return true

@@ -32,7 +32,7 @@ const tidyInterval = 5 * time.Second
 func (u *update) retire(s *Subscription) (expired *Subscription) {
 	defer u.unlink(s)
 	key := s.idlerKey()
-	key.reference.home.count(Counts{Subscriptions: -1})
+	key.reference.ns.count(Counts{Subscriptions: -1})
 	// A neighbour of the same shape will leave one later, or be there anyway.
 	for _, neighbour := range [...]*Subscription{s.previous, s.next} {
 		if neighbour != nil && neighbour.subscriber != nil && neighbour.shape() == key.shape {
@@ -82,8 +82,8 @@ func (u *update) expire(idle *Subscription) *entry {
 	case s != nil && s.first == nil:
 		u.removeSelector(s)
 	case e != nil && !e.named():
-		u.released(e.home, e.scope())
-		if l := e.shortfall; l != nil {
+		u.released(e.ns, e.scope())
+		if l := e.lack; l != nil {
 			l.pending, l.failure, l.minVersion, l.lacking = false, nil, 0, false
 			if !l.announced {
 				l.fillTo = 0

@@ -116,7 +116,7 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 			if n.written {
 				// No watch or read keeps the versions of deleted objects remembered while
 				// the answer to a write is on its way.
-				current = max(current, s.home.reached(s.scope()))
+				current = max(current, s.ns.reached(s.scope()))
 			}
 			if n.version < current && !s.has(e) {
 				tooOldFor = max(tooOldFor, current)
@@ -166,7 +166,7 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 
 // announce makes a fill due. Its readers get what the entry has until then.
 func (u *update) announce(e *entry, n *news, selectors []*selector) {
-	l := e.ensureShortfall()
+	l := e.ensureLack()
 	if _, subscribed := e.demand(e.scope()); !subscribed && len(selectors) == 0 && len(u.holders(e)) == 0 && e.named() {
 		// A fill for nobody would be wasted. Whoever returns will have to wait for one.
 		l.pending, l.minVersion = true, max(l.minVersion, n.version)
@@ -199,7 +199,7 @@ func (u *update) advance(e *entry, n *news, same bool, next values, selectors []
 	}
 	e.version = n.version
 	e.setContent(identity, next)
-	if l := e.shortfall; l != nil {
+	if l := e.lack; l != nil {
 		l.unknown, l.lacking = false, false
 		if l.announced && tooOldFor != 0 {
 			// This is the fill that the selector was waiting for, but the selector has

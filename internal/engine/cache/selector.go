@@ -25,7 +25,7 @@ type selector struct {
 	// not add a member.
 	// readAt is the version of the last read that brought the members' content.
 	version, readAt version
-	// fillTo is as in a shortfall: the selector has a gap up to that version, or it is zero.
+	// fillTo is as in a lack: the selector has a gap up to that version, or it is zero.
 	fillTo version
 }
 
@@ -42,7 +42,7 @@ const (
 	serving
 )
 
-func (s *selector) scope() kinds.Scope { return kinds.Scope{Namespace: s.home.name, Selector: s.name} }
+func (s *selector) scope() kinds.Scope { return kinds.Scope{Namespace: s.ns.name, Selector: s.name} }
 
 func (s *selector) state() failure.Reason {
 	if s.phase == serving {
@@ -79,7 +79,7 @@ func (n *namespace) newSelector(text string, in shape.Shape) *selector {
 		// Queries are validated. Were one not, it must not be handed everything.
 		parsed = labels.Nothing()
 	}
-	s := &selector{reference: reference{home: n, name: text}, shape: in}
+	s := &selector{reference: reference{ns: n, name: text}, shape: in}
 	if n.selectors == nil {
 		n.selectors = map[string][]*selector{}
 	}
@@ -92,7 +92,7 @@ func (n *namespace) newSelector(text string, in shape.Shape) *selector {
 }
 
 func (u *update) removeSelector(s *selector) {
-	n := s.home
+	n := s.ns
 	n.index.Remove(s)
 	n.selectors[s.name] = slices.DeleteFunc(slices.Clone(n.selectors[s.name]), func(other *selector) bool { return other == s })
 	if len(n.selectors[s.name]) == 0 {
@@ -116,17 +116,17 @@ func (u *update) reset(s *selector) {
 
 // matching returns the selectors, in whatever phase, that match an object's labels.
 func (c *Cache) matching(namespace string, set shape.Labels) (found []*selector) {
-	for _, home := range c.over(namespace) {
-		if home != nil && len(home.selectors) > 0 {
-			found = home.index.AppendMatches(found, set, set.All())
+	for _, ns := range c.over(namespace) {
+		if ns != nil && len(ns.selectors) > 0 {
+			found = ns.index.AppendMatches(found, set, set.All())
 		}
 	}
 	return found
 }
 
 func (c *Cache) hasSelectorOver(namespace string) bool {
-	home := c.namespaces[namespace]
-	return home != nil && len(home.selectors) > 0 || len(c.root.selectors) > 0
+	ns := c.namespaces[namespace]
+	return ns != nil && len(ns.selectors) > 0 || len(c.root.selectors) > 0
 }
 
 // settleSelector serves a selector if it now may be.
@@ -134,7 +134,7 @@ func (u *update) settleSelector(s *selector) {
 	if s.fillTo <= s.version {
 		s.fillTo = 0
 	}
-	if s.phase == complete && s.home.covered(s.scope()) {
+	if s.phase == complete && s.ns.covered(s.scope()) {
 		before := s.state()
 		s.phase, s.failure = serving, nil
 		for sub := range s.subscribers {
@@ -156,7 +156,7 @@ func (u *update) wakeSelector(s *selector, old, current *shape.Object, rewritten
 // the entry stays as it is for any other reference.
 func (u *update) leave(s *selector, e *entry) {
 	delete(s.members, e)
-	for _, each := range u.sparesOver(e.home.name) {
+	for _, each := range u.sparesOver(e.ns.name) {
 		if each != nil {
 			u.dropContent(each, each.byKey[e.key()])
 		}

@@ -220,7 +220,7 @@ func (r *Read) findSpares() (from *spares, found []spare, complete bool) {
 		if e == nil || !u.fills(only, current) {
 			return from, nil, false
 		}
-		if l := e.shortfall; l != nil {
+		if l := e.lack; l != nil {
 			// The spares have heard all that the watches dropped before the name was referenced.
 			l.minVersion = min(l.minVersion, current)
 		}
@@ -247,8 +247,8 @@ func (r *Read) findSpares() (from *spares, found []spare, complete bool) {
 
 // sparesFor returns the spares that may fill a name or a selector, or nil.
 func (c *Cache) sparesFor(scope kinds.Scope) *spares {
-	home := c.namespaces[scope.Namespace]
-	if home == nil {
+	ns := c.namespaces[scope.Namespace]
+	if ns == nil {
 		return nil
 	}
 	for _, s := range c.selectorsOf(scope) {
@@ -258,7 +258,7 @@ func (c *Cache) sparesFor(scope kinds.Scope) *spares {
 	}
 	for _, s := range c.sparesOver(scope.Namespace) {
 		// A watch that is ahead of theirs may outlast it, and would never bring what lies between.
-		if s != nil && s.listed != 0 && home.reached(scope) <= s.current() {
+		if s != nil && s.listed != 0 && ns.reached(scope) <= s.current() {
 			return s
 		}
 	}

@@ -14,8 +14,8 @@ import (
 
 // A reference is a name or a selector's text, with the subscriptions to it.
 type reference struct {
-	// home and name never change.
-	home  *namespace
+	// ns and name never change.
+	ns    *namespace
 	name  string
 	first *Subscription
 }
@@ -122,7 +122,7 @@ func (s *Subscription) Query() source.Query {
 }
 
 func (s *Subscription) shape() shape.Shape { return s.common.Value().query.Shape }
-func (s *Subscription) cache() *Cache      { return s.reference.Load().home.cache }
+func (s *Subscription) cache() *Cache      { return s.reference.Load().ns.cache }
 func (s *Subscription) cancelled() bool    { return s.next == s }
 
 // begin locks the cache that the subscription is in.
@@ -140,9 +140,9 @@ func (s *Subscription) begin() update {
 func (s *Subscription) target() (*entry, *selector) {
 	r := s.reference.Load()
 	if s.common.Value().byName {
-		return r.home.entries[r.name], nil
+		return r.ns.entries[r.name], nil
 	}
-	return nil, r.home.selector(r.name, s.shape())
+	return nil, r.ns.selector(r.name, s.shape())
 }
 
 func (s *Subscription) state() failure.Reason {
@@ -178,7 +178,7 @@ func (s *Subscription) read(member types.NamespacedName) (*entry, *selector, err
 	}
 	if e != nil {
 		if _, state := e.view().answer(s.shape()); state != served {
-			return nil, nil, e.shortfall.failure.errorFor(s, e.scope())
+			return nil, nil, e.lack.failure.errorFor(s, e.scope())
 		}
 	}
 	if s.cache().hold(heldRead{s, member}) {
@@ -205,7 +205,7 @@ func (s *Subscription) Get(namespace, name string) (*shape.Object, error) {
 	case err != nil:
 		return nil, err
 	case selector == nil:
-		namespace, name = e.home.name, e.name
+		namespace, name = e.ns.name, e.name
 	default:
 		if e = u.entry(types.NamespacedName{Namespace: namespace, Name: name}); !selector.has(e) {
 			e = nil
@@ -261,24 +261,24 @@ func (u *update) insert(s *Subscription, q source.Query) {
 	var r *reference
 	var wasDue, isDue Due
 	if q.Name == "" {
-		home := u.ensureNamespace(scope.Namespace)
-		selector := home.selector(q.Selector, q.Shape)
+		ns := u.ensureNamespace(scope.Namespace)
+		selector := ns.selector(q.Selector, q.Shape)
 		if selector == nil {
-			selector = home.newSelector(q.Selector, q.Shape)
+			selector = ns.newSelector(q.Selector, q.Shape)
 		}
 		r, wasDue, isDue = &selector.reference, selector.due(), selector.due()
 	} else {
 		e := u.ensureNamed(keyOf(scope))
 		wasDue = e.due()
 		if e.object != nil && e.view().in(q.Shape) == nil {
-			e.ensureShortfall().lacking = true
+			e.ensureLack().lacking = true
 		}
 		r, isDue = &e.reference, e.due()
 	}
 
 	_, subscribed := r.demand(scope)
 	u.link(r, s)
-	r.home.count(Counts{Subscriptions: 1})
+	r.ns.count(Counts{Subscriptions: 1})
 	if isDue != wasDue || !subscribed {
 		u.demand(r, scope, true)
 	}
@@ -292,9 +292,9 @@ func (u *update) ensureNamed(key types.NamespacedName) *entry {
 		e = u.newEntry(key)
 	}
 	if !e.named() {
-		e.home.count(Counts{References: 1})
+		e.ns.count(Counts{References: 1})
 		if !u.currentThroughSelector(e) {
-			l := e.ensureShortfall()
+			l := e.ensureLack()
 			l.pending, l.minVersion = true, u.newest
 		}
 	}
@@ -306,7 +306,7 @@ func (u *update) ensureNamed(key types.NamespacedName) *entry {
 // cover the selector, which over all namespaces is more than covering the entry.
 func (c *Cache) currentThroughSelector(e *entry) bool {
 	for _, s := range c.holders(e) {
-		if w := s.home.wideWatch(); w != nil && w.attached && s.phase == serving && s.fillTo == 0 {
+		if w := s.ns.wideWatch(); w != nil && w.attached && s.phase == serving && s.fillTo == 0 {
 			return true
 		}
 	}

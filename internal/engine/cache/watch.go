@@ -8,7 +8,7 @@ import (
 // has come. Its owner attaches and detaches watches one at a time, and never has
 // two of one scope attached.
 type Watch struct {
-	home  *namespace
+	ns    *namespace
 	scope kinds.Scope
 	wide  bool
 	// reached is the version up to which it has delivered every event.
@@ -46,13 +46,13 @@ func (n *namespace) reached(scope kinds.Scope) (v version) {
 // so that this is not lost with them.
 func (e *entry) catchUp() {
 	if e.following() {
-		e.version = max(e.version, e.home.reached(e.scope()))
+		e.version = max(e.version, e.ns.reached(e.scope()))
 	}
 }
 
 func (s *selector) catchUp() {
 	if s.phase == serving && s.fillTo == 0 {
-		s.version = max(s.version, s.home.reached(s.scope()))
+		s.version = max(s.version, s.ns.reached(s.scope()))
 	}
 }
 
@@ -70,11 +70,11 @@ func (c *Cache) Known(namespace string) string {
 	}
 	u.walk(kinds.Scope{Namespace: namespace}, true, func(e *entry) {
 		if e.following() {
-			note(max(e.version, e.home.reached(e.scope())))
+			note(max(e.version, e.ns.reached(e.scope())))
 		}
 	}, func(s *selector) {
 		if s.phase == serving && s.fillTo == 0 {
-			note(max(s.version, s.home.reached(s.scope())))
+			note(max(s.version, s.ns.reached(s.scope())))
 		}
 	})
 	if oldest == 0 || c.config.Unordered {
@@ -96,22 +96,22 @@ func (c *Cache) Attach(scope kinds.Scope, wide bool, resourceVersion string) (*W
 			return nil, err
 		}
 	}
-	w := &Watch{home: c.ensureNamespace(scope.Namespace), scope: scope, wide: wide, reached: from}
+	w := &Watch{ns: c.ensureNamespace(scope.Namespace), scope: scope, wide: wide, reached: from}
 	c.watches[w] = struct{}{}
 	switch {
 	case wide:
-		w.home.wide = w
-	case w.home.narrow == nil:
-		w.home.narrow = map[kinds.Scope]*Watch{scope: w}
+		w.ns.wide = w
+	case w.ns.narrow == nil:
+		w.ns.narrow = map[kinds.Scope]*Watch{scope: w}
 	default:
-		w.home.narrow[scope] = w
+		w.ns.narrow[scope] = w
 	}
 
 	u.walk(scope, wide, func(e *entry) {
 		before := e.view()
 		e.catchUp()
 		if e.named() && e.version < from {
-			l := e.ensureShortfall()
+			l := e.ensureLack()
 			l.fillTo = max(l.fillTo, from)
 			if l.pending {
 				l.minVersion = max(l.minVersion, from)
@@ -137,7 +137,7 @@ func (c *Cache) Attach(scope kinds.Scope, wide bool, resourceVersion string) (*W
 
 // Detach ends the record. The references that it covered go on being served.
 func (w *Watch) Detach() {
-	u := w.home.cache.begin()
+	u := w.ns.cache.begin()
 	defer u.commit()
 	w.stopped = true
 	for _, s := range u.spares {
@@ -148,11 +148,11 @@ func (w *Watch) Detach() {
 	u.walk(w.scope, w.wide, (*entry).catchUp, (*selector).catchUp)
 	delete(u.watches, w)
 	if w.wide {
-		w.home.wide = nil
+		w.ns.wide = nil
 	} else {
-		delete(w.home.narrow, w.scope)
+		delete(w.ns.narrow, w.scope)
 	}
-	w.home.removeIfEmpty()
+	w.ns.removeIfEmpty()
 }
 
 func (w *Watch) open() bool { return !w.stopped }
@@ -161,7 +161,7 @@ func (w *Watch) open() bool { return !w.stopped }
 // whether any reference covers it.
 func (w *Watch) Changed(raw Raw) (wanted bool, err error) {
 	n := newsOf(raw)
-	u := w.home.cache.begin()
+	u := w.ns.cache.begin()
 	defer u.commit()
 	if n.version, err = w.noteEventVersion(n.identity.ResourceVersion); err != nil {
 		return false, err
@@ -178,7 +178,7 @@ func (w *Watch) Changed(raw Raw) (wanted bool, err error) {
 // whether any reference covered it.
 func (w *Watch) Deleted(raw Raw) (wanted bool, err error) {
 	n := newsOf(raw)
-	u := w.home.cache.begin()
+	u := w.ns.cache.begin()
 	defer u.commit()
 	if n.version, err = w.noteEventVersion(n.identity.ResourceVersion); err != nil || w.stopped {
 		return false, err
@@ -203,7 +203,7 @@ func (w *Watch) Deleted(raw Raw) (wanted bool, err error) {
 
 // Bookmarked notes that the watch has delivered every event up to a resourceVersion.
 func (w *Watch) Bookmarked(resourceVersion string) error {
-	c := w.home.cache
+	c := w.ns.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	v, err := c.noteVersion(resourceVersion, 0)
@@ -213,7 +213,7 @@ func (w *Watch) Bookmarked(resourceVersion string) error {
 
 // noteEventVersion notes the version of an event, which must not be behind the last.
 func (w *Watch) noteEventVersion(resourceVersion string) (version, error) {
-	v, err := w.home.cache.noteVersion(resourceVersion, 0)
+	v, err := w.ns.cache.noteVersion(resourceVersion, 0)
 	if err == nil && v < w.reached {
 		return 0, ErrUnordered
 	}

@@ -36,7 +36,7 @@ func (u *update) wrote(raw Raw) (err error) {
 	if err := u.deliver(&n, raw, func() bool { return true }); err != nil {
 		return err
 	}
-	if e := u.entry(n.key); e != nil && e.shortfall != nil && e.shortfall.announced {
+	if e := u.entry(n.key); e != nil && e.lack != nil && e.lack.announced {
 		if u.behind == nil {
 			u.behind = map[*entry]version{}
 		}
@@ -89,8 +89,8 @@ func (c *Cache) Confirm(key types.NamespacedName, state writes.State) error {
 	}
 	if key.Name != "" {
 		absent(key)
-	} else if home := u.namespaces[key.Namespace]; home != nil {
-		u.walkIn(home, func(e *entry) { absent(e.key()) }, func(*selector) {})
+	} else if ns := u.namespaces[key.Namespace]; ns != nil {
+		u.walkIn(ns, func(e *entry) { absent(e.key()) }, func(*selector) {})
 	}
 	return nil
 }
@@ -138,16 +138,16 @@ func (c *Cache) Concerns(w *Unseen) (concerned bool) {
 	u := c.begin()
 	defer u.commit()
 	visitEntry := func(e *entry) {
-		concerned = concerned || e.named() && (!e.pending() || e.shortfall.failure == nil)
+		concerned = concerned || e.named() && (!e.pending() || e.lack.failure == nil)
 	}
 	if e := u.entry(w.Key); e != nil {
 		visitEntry(e)
 	} else if w.Key.Name == "" {
 		u.walk(kinds.Scope{Namespace: w.Key.Namespace}, true, visitEntry, func(*selector) {})
 	}
-	for _, home := range u.over(w.Key.Namespace) {
-		if home != nil {
-			u.walkIn(home, nil, func(s *selector) {
+	for _, ns := range u.over(w.Key.Namespace) {
+		if ns != nil {
+			u.walkIn(ns, nil, func(s *selector) {
 				concerned = concerned || s.failure == nil && (s.phase != serving || u.mayChange(w, s))
 			})
 		}

@@ -12,12 +12,12 @@ import (
 	"github.com/duckwatch/duckwatch/internal/failure"
 )
 
-// A Holder has been given a place.
+// A Holder has been given a slot.
 type Holder interface {
-	// Evicted says, on a goroutine of its own, that the place has been taken away. The holder
+	// Evicted says, on a goroutine of its own, that the slot has been taken away. The holder
 	// should ask again on behalf of all its tenants, since another may have a right to it.
 	Evicted()
-	// Tenants returns those that need the place now.
+	// Tenants returns those that need the slot now.
 	Tenants() []string
 }
 
@@ -37,28 +37,28 @@ func (l Limit) Refusal(subject string, ofTenant bool) error {
 	return failure.New(failure.Refused, "reference refused: %s would pass the limit of %d %s; raise it with duck.%s", subject, l.Process, l.What, l.Option)
 }
 
-// A Quota counts places, each of which is named by a K and charged to one tenant. It is
+// A Quota counts slots, each of which is named by a K and charged to one tenant. It is
 // safe for concurrent use.
 type Quota[K comparable] struct {
 	Limit Limit
 
-	mu     sync.Mutex
-	places map[K]*place[K]
-	// held lists the keys of each tenant's places, the newest last.
+	mu    sync.Mutex
+	slots map[K]*slot[K]
+	// held lists the keys of each tenant's slots, the newest last.
 	held map[string]*list.List
 	// refused and changed say what has happened since Relieved last returned true.
 	refused, changed bool
 }
 
-type place[K comparable] struct {
+type slot[K comparable] struct {
 	tenant  string
 	element *list.Element
 	holders []Holder
 }
 
-// A Request asks for a place.
+// A Request asks for a slot.
 type Request[K comparable] struct {
-	// Key names the place. One that is taken already is shared, at no charge.
+	// Key names the slot. One that is taken already is shared, at no charge.
 	Key    K
 	Holder Holder
 	// Tenants are those that need it. The one that holds least is charged.
@@ -67,11 +67,11 @@ type Request[K comparable] struct {
 	Replaces bool
 }
 
-// Take gives a place, or else the error for the references that needed subject.
+// Take gives a slot, or else the error for the references that needed subject.
 func (q *Quota[K]) Take(r Request[K], subject fmt.Stringer) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if p := q.places[r.Key]; p != nil {
+	if p := q.slots[r.Key]; p != nil {
 		if !slices.Contains(p.holders, r.Holder) {
 			p.holders = append(p.holders, r.Holder)
 		}
@@ -83,7 +83,7 @@ func (q *Quota[K]) Take(r Request[K], subject fmt.Stringer) error {
 		extra = 1
 	}
 	ofTenant := q.Limit.Tenant > 0 && q.count(tenant) >= q.Limit.Tenant+extra
-	if ofTenant || len(q.places) >= q.Limit.Process+extra && !q.evictFor(tenant) {
+	if ofTenant || len(q.slots) >= q.Limit.Process+extra && !q.evictFor(tenant) {
 		q.refused = true
 		return q.Limit.Refusal(subject.String(), ofTenant)
 	}
@@ -93,14 +93,14 @@ func (q *Quota[K]) Take(r Request[K], subject fmt.Stringer) error {
 }
 
 func (q *Quota[K]) add(key K, tenant string, holders []Holder) {
-	if q.places == nil {
-		q.places, q.held = map[K]*place[K]{}, map[string]*list.List{}
+	if q.slots == nil {
+		q.slots, q.held = map[K]*slot[K]{}, map[string]*list.List{}
 	}
 	if q.held[tenant] == nil {
 		q.held[tenant] = list.New()
 	}
-	q.places[key] = &place[K]{tenant, q.held[tenant].PushBack(key), holders}
-	q.changed = true // those who were refused this very place may now share it
+	q.slots[key] = &slot[K]{tenant, q.held[tenant].PushBack(key), holders}
+	q.changed = true // those who were refused this very slot may now share it
 }
 
 // poorest returns the tenant that holds least, or "" if there is none.
@@ -111,12 +111,12 @@ func (q *Quota[K]) poorest(tenants []string) string {
 	return slices.MinFunc(tenants, func(a, b string) int { return q.count(a) - q.count(b) })
 }
 
-// Recharge moves each place that its tenant no longer needs to one that does. It asks every
+// Recharge moves each slot that its tenant no longer needs to one that does. It asks every
 // holder, so it does nothing unless somebody has been refused.
 func (q *Quota[K]) Recharge() {
 	holders := map[K][]Holder{}
 	q.mu.Lock()
-	for key, p := range q.places {
+	for key, p := range q.slots {
 		if !q.refused {
 			break
 		}
@@ -130,7 +130,7 @@ func (q *Quota[K]) Recharge() {
 			tenants = append(tenants, h.Tenants()...)
 		}
 		q.mu.Lock()
-		if p := q.places[key]; p != nil && len(tenants) > 0 && !slices.Contains(tenants, p.tenant) {
+		if p := q.slots[key]; p != nil && len(tenants) > 0 && !slices.Contains(tenants, p.tenant) {
 			q.remove(key)
 			q.add(key, q.poorest(tenants), p.holders)
 		}
@@ -145,7 +145,7 @@ func (q *Quota[K]) count(tenant string) int {
 	return 0
 }
 
-// evictFor takes the newest place of the tenant that holds most, if that one is then left
+// evictFor takes the newest slot of the tenant that holds most, if that one is then left
 // with no fewer than this one. So no two tenants take turns at evicting each other.
 func (q *Quota[K]) evictFor(tenant string) bool {
 	var most *list.List
@@ -158,7 +158,7 @@ func (q *Quota[K]) evictFor(tenant string) bool {
 		return false
 	}
 	key := most.Back().Value.(K)
-	for _, h := range q.places[key].holders {
+	for _, h := range q.slots[key].holders {
 		go h.Evicted()
 	}
 	q.remove(key)
@@ -166,30 +166,30 @@ func (q *Quota[K]) evictFor(tenant string) bool {
 }
 
 func (q *Quota[K]) remove(key K) {
-	p := q.places[key]
-	delete(q.places, key)
+	p := q.slots[key]
+	delete(q.slots, key)
 	if q.held[p.tenant].Remove(p.element); q.count(p.tenant) == 0 {
 		delete(q.held, p.tenant)
 	}
 	q.changed = true
 }
 
-// Return gives up a holder's share in a place, if it still has one.
+// Return gives up a holder's share in a slot, if it still has one.
 func (q *Quota[K]) Return(key K, h Holder) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if p := q.places[key]; p != nil {
+	if p := q.slots[key]; p != nil {
 		if p.holders = slices.DeleteFunc(p.holders, func(other Holder) bool { return other == h }); len(p.holders) == 0 {
 			q.remove(key)
 		}
 	}
 }
 
-// Room returns how many more places a tenant can take with nobody evicted.
+// Room returns how many more slots a tenant can take with nobody evicted.
 func (q *Quota[K]) Room(tenant string) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	room := q.Limit.Process - len(q.places)
+	room := q.Limit.Process - len(q.slots)
 	if q.Limit.Tenant > 0 {
 		room = min(room, q.Limit.Tenant-q.count(tenant))
 	}
@@ -197,7 +197,7 @@ func (q *Quota[K]) Room(tenant string) int {
 }
 
 // Relieved reports, once, that those who were refused should ask again. With anyway set it
-// does so although no place has changed hands, since their tenants may have.
+// does so although no slot has changed hands, since their tenants may have.
 func (q *Quota[K]) Relieved(anyway bool) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -208,7 +208,7 @@ func (q *Quota[K]) Relieved(anyway bool) bool {
 	return true
 }
 
-// Held returns how many places each tenant is charged for.
+// Held returns how many slots each tenant is charged for.
 func (q *Quota[K]) Held() map[string]int {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -58,14 +58,14 @@ func TestASharedPlaceIsChargedOnceAndFreedByItsLastHolder(t *testing.T) {
 	}
 	q.Return(1, first)
 	if _, err := take(q, 2, "b"); !errors.Is(err, failure.ErrRefused) {
-		t.Fatalf("a place that is still held was given away: %v", err)
+		t.Fatalf("a slot that is still held was given away: %v", err)
 	}
 	q.Relieved(false)
 	if _, err := take(q, 2, "b"); err == nil || q.Relieved(false) {
 		t.Fatal("those who were refused are to ask again, although nothing has changed")
 	}
 	if q.Return(1, second); !q.Relieved(false) || q.Room("b") != 1 {
-		t.Fatal("the place was not freed")
+		t.Fatal("the slot was not freed")
 	}
 }
 
@@ -76,6 +76,6 @@ func TestATenantsLimitHoldsWhileThereIsRoom(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	if _, err := take(q, 2, "a", "b"); err != nil || q.Held()["b"] != 1 {
-		t.Errorf("a place that b needs too was not charged to it: %v, %v", err, q.Held())
+		t.Errorf("a slot that b needs too was not charged to it: %v, %v", err, q.Held())
 	}
 }

@@ -119,7 +119,7 @@ func (c *Cache) kindOf(object runtime.Object, isList bool) (*kind, error) {
 	if isList {
 		gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
 	}
-	return c.kind(kindKey{gvk, formOf(object)}), nil
+	return c.kind(kindKey{gvk, variantOf(object)}), nil
 }
 
 func (c *Cache) kind(key kindKey) *kind {

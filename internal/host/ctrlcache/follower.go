@@ -15,7 +15,7 @@ import (
 )
 
 // A Follower hears of the objects that a controller reconciles. It shares the informer that the
-// controller's For asks for, in whichever form that is, and needs only metadata from it.
+// controller's For asks for, in whichever variant that is, and needs only metadata from it.
 type Follower struct {
 	ctx     context.Context // the controller's lifetime
 	cache   *Cache

@@ -160,8 +160,8 @@ func (k *kind) ensureInformer() (*informed, error) {
 	resource := kinds.Resource{GroupVersionResource: mapping.Resource, Kind: k.gvk.Kind, Namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace}
 	all := c.options.configsOf(k.gvk, resource.Namespaced)
 	var others []*kind
-	for _, f := range [...]form{typed, untyped, onlyMetadata} {
-		if f != k.form {
+	for _, f := range [...]variant{typed, untyped, onlyMetadata} {
+		if f != k.variant {
 			others = append(others, c.kind(kindKey{k.gvk, f}))
 		}
 	}
@@ -191,12 +191,12 @@ func (c *Cache) hasInformerOf(gk schema.GroupKind) bool {
 	return len(c.informersOf(func(key kindKey) bool { return key.gvk.GroupKind() == gk })) > 0
 }
 
-// announce passes an informer's change on, if its kind is also read on demand in another form, as
+// announce passes an informer's change on, if its kind is also read on demand in another variant, as
 // it is beside builder.OnlyMetadata. The reconcile that the change causes must read nothing older,
 // since without Attach no other would follow.
-func (c *Cache) announce(change writes.Write, otherForms []*kind) {
-	for _, k := range otherForms {
-		if k.layout.Load() != nil && k.informer.Load() == nil {
+func (c *Cache) announce(change writes.Write, otherVariants []*kind) {
+	for _, k := range otherVariants {
+		if k.onDemand.Load() != nil && k.informer.Load() == nil {
 			c.factory.Announce(change)
 			return
 		}

@@ -44,7 +44,7 @@ func (c judgedClient) judgeGet(ctx context.Context, key client.ObjectKey, object
 	if err != nil {
 		return err
 	}
-	return c.cache.kind(kindKey{gvk, formOf(object)}).judgeGet(ctx, key)
+	return c.cache.kind(kindKey{gvk, variantOf(object)}).judgeGet(ctx, key)
 }
 
 func (c judgedClient) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
@@ -60,7 +60,7 @@ func (c judgedClient) List(ctx context.Context, out client.ObjectList, opts ...c
 		return err
 	}
 	gvk.Kind = strings.TrimSuffix(gvk.Kind, "List")
-	if proceed, err := c.cache.kind(kindKey{gvk, formOf(out)}).judgeList(ctx, out, new(client.ListOptions).ApplyOptions(opts)); !proceed {
+	if proceed, err := c.cache.kind(kindKey{gvk, variantOf(out)}).judgeList(ctx, out, new(client.ListOptions).ApplyOptions(opts)); !proceed {
 		return err
 	}
 	return c.Client.List(ctx, out, opts...)

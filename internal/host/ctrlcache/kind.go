@@ -25,17 +25,17 @@ import (
 // Lease is how long an object stays cached after a read outside a pass.
 const Lease = 15 * time.Minute
 
-// A form is one of the three ways in which controller-runtime holds objects. It has a
+// A variant is one of the three ways in which controller-runtime holds objects. It has a
 // separate informer for each.
-type form int
+type variant int
 
 const (
-	typed form = iota
+	typed variant = iota
 	untyped
 	onlyMetadata
 )
 
-func formOf(object runtime.Object) form {
+func variantOf(object runtime.Object) variant {
 	switch object.(type) {
 	case runtime.Unstructured:
 		return untyped
@@ -46,20 +46,20 @@ func formOf(object runtime.Object) form {
 }
 
 type kindKey struct {
-	gvk  schema.GroupVersionKind
-	form form
+	gvk     schema.GroupVersionKind
+	variant variant
 }
 
 func (k kindKey) newObject(scheme *runtime.Scheme) (client.Object, error) {
-	return newOf[client.Object](scheme, k.gvk, k.form, &unstructured.Unstructured{}, &metav1.PartialObjectMetadata{})
+	return newOf[client.Object](scheme, k.gvk, k.variant, &unstructured.Unstructured{}, &metav1.PartialObjectMetadata{})
 }
 
 func (k kindKey) newList(scheme *runtime.Scheme) (client.ObjectList, error) {
 	gvk := k.gvk.GroupVersion().WithKind(k.gvk.Kind + "List")
-	return newOf[client.ObjectList](scheme, gvk, k.form, &unstructured.UnstructuredList{}, &metav1.PartialObjectMetadataList{})
+	return newOf[client.ObjectList](scheme, gvk, k.variant, &unstructured.UnstructuredList{}, &metav1.PartialObjectMetadataList{})
 }
 
-func newOf[T runtime.Object](scheme *runtime.Scheme, gvk schema.GroupVersionKind, f form, ifUntyped, ifMetadata T) (made T, err error) {
+func newOf[T runtime.Object](scheme *runtime.Scheme, gvk schema.GroupVersionKind, f variant, ifUntyped, ifMetadata T) (made T, err error) {
 	switch f {
 	case untyped:
 		made = ifUntyped
@@ -77,26 +77,26 @@ func newOf[T runtime.Object](scheme *runtime.Scheme, gvk schema.GroupVersionKind
 	return made, nil
 }
 
-// A kind is a kind in one form.
+// A kind is a kind in one variant.
 type kind struct {
 	kindKey
 	cache *Cache
 	// informer is nil while the kind is read on demand. It is set under the cache's mutex.
 	informer atomic.Pointer[informed]
 
-	// mu guards the rest, and is held while layout is made.
-	mu     sync.Mutex
-	layout atomic.Pointer[layout]
+	// mu guards the rest, and is held while onDemand is made.
+	mu       sync.Mutex
+	onDemand atomic.Pointer[onDemand]
 	// indexes are those of IndexField, by field. The map is replaced, and never modified.
 	indexes map[string]client.IndexerFunc
 	// given holds the subscriptions to the program's own cache, once there are any.
 	given *informer.Subscriptions
-	// elsewhere is the layout in other clusters.
-	elsewhere *layout
+	// elsewhere is how it is read in other clusters.
+	elsewhere *onDemand
 }
 
-// A layout is how a kind is read on demand.
-type layout struct {
+// An onDemand is how a kind is read on demand.
+type onDemand struct {
 	kind *kind
 	// resource is zero if the kind is not served, and namespaced is then a guess.
 	resource   schema.GroupVersionResource
@@ -115,16 +115,16 @@ type part struct {
 	reader *ondemand.Reader
 }
 
-// layoutOf returns that for the cluster of ctx. The manager's options are about its own
+// onDemandFor returns that for the cluster of ctx. The manager's options are about its own
 // cluster, so none applies to another.
-func (k *kind) layoutOf(ctx context.Context) (*layout, error) {
+func (k *kind) onDemandFor(ctx context.Context) (*onDemand, error) {
 	if !elsewhere(ctx) {
-		return k.ownLayout(ctx)
+		return k.ownOnDemand(ctx)
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.elsewhere == nil {
-		l := &layout{kind: k, namespaced: true} // the engine ignores the namespace of a kind that has none
+		l := &onDemand{kind: k, namespaced: true} // the engine ignores the namespace of a kind that has none
 		if err := k.addReaders(l, configs{cache.AllNamespaces: {}}, func(string) plan.Width { return 0 }); err != nil {
 			return nil, err
 		}
@@ -133,10 +133,10 @@ func (k *kind) layoutOf(ctx context.Context) (*layout, error) {
 	return k.elsewhere, nil
 }
 
-// ownLayout waits for discovery the first time. If the kind is not served, a read goes
+// ownOnDemand waits for discovery the first time. If the kind is not served, a read goes
 // ahead all the same, so that it gets the error and the wake that any other does.
-func (k *kind) ownLayout(ctx context.Context) (*layout, error) {
-	known := k.layout.Load()
+func (k *kind) ownOnDemand(ctx context.Context) (*onDemand, error) {
+	known := k.onDemand.Load()
 	if known != nil && !known.resource.Empty() {
 		return known, nil
 	}
@@ -144,11 +144,11 @@ func (k *kind) ownLayout(ctx context.Context) (*layout, error) {
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	next := layout{kind: k, namespaced: true}
+	next := onDemand{kind: k, namespaced: true}
 	if err == nil {
-		next = layout{kind: k, resource: mapping.Resource, namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace}
+		next = onDemand{kind: k, resource: mapping.Resource, namespaced: mapping.Scope.Name() == meta.RESTScopeNameNamespace}
 	}
-	switch known = k.layout.Load(); {
+	switch known = k.onDemand.Load(); {
 	case known != nil && (err != nil || !known.resource.Empty()):
 		return known, nil
 	case known != nil && next.namespaced:
@@ -159,11 +159,11 @@ func (k *kind) ownLayout(ctx context.Context) (*layout, error) {
 			return nil, err
 		}
 	}
-	k.layout.Store(&next)
+	k.onDemand.Store(&next)
 	return &next, nil
 }
 
-func (k *kind) addReaders(l *layout, all configs, downloads func(namespace string) plan.Width) error {
+func (k *kind) addReaders(l *onDemand, all configs, downloads func(namespace string) plan.Width) error {
 	c := k.cache
 	example, err := k.newObject(c.options.Scheme)
 	if err != nil {

@@ -19,7 +19,7 @@ type subscribingClient struct {
 	client.Client
 	cache   *Cache
 	options client.CacheOptions
-	// uncached holds the kinds of options.DisableFor, in every form.
+	// uncached holds the kinds of options.DisableFor, in every variant.
 	uncached []*kind
 	// ownReader says that the program has given the client a reader of its own.
 	ownReader bool
@@ -51,7 +51,7 @@ func (s *subscribingClient) bypassing(ctx context.Context, object runtime.Object
 		return nil
 	}
 	k, err := s.cache.kindOf(object, isList)
-	if err == nil && (s.ownReader || k.form == untyped && !s.options.Unstructured ||
+	if err == nil && (s.ownReader || k.variant == untyped && !s.options.Unstructured ||
 		slices.ContainsFunc(s.uncached, func(other *kind) bool { return other.gvk == k.gvk })) {
 		return k
 	}
@@ -90,7 +90,7 @@ func (k *kind) follow(ctx context.Context, key client.ObjectKey, list *client.Li
 	if source.PassOf(ctx) == nil {
 		return nil
 	}
-	l, err := k.layoutOf(ctx)
+	l, err := k.onDemandFor(ctx)
 	if err != nil {
 		return err
 	}

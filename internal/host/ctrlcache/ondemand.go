@@ -20,7 +20,7 @@ import (
 
 // This file reads the kinds that have no informer.
 
-func (l *layout) get(ctx context.Context, key client.ObjectKey, out client.Object, opts []client.GetOption) error {
+func (l *onDemand) get(ctx context.Context, key client.ObjectKey, out client.Object, opts []client.GetOption) error {
 	if !l.namespaced {
 		key.Namespace = ""
 	}
@@ -85,7 +85,7 @@ func (p *part) handOut(o *shape.Object, noCopy bool) runtime.Object {
 	return value.DeepCopyObject()
 }
 
-func (l *layout) list(ctx context.Context, out client.ObjectList, options *client.ListOptions) error {
+func (l *onDemand) list(ctx context.Context, out client.ObjectList, options *client.ListOptions) error {
 	namespaces := []string{options.Namespace}
 	switch {
 	case options.Namespace == "":
@@ -105,8 +105,8 @@ func (l *layout) list(ctx context.Context, out client.ObjectList, options *clien
 			return err
 		}
 		for _, o := range found {
-			switch home, _ := in(l.parts, o.Namespace); {
-			case home != p, options.Limit > 0 && int64(len(items)) == options.Limit:
+			switch own, _ := in(l.parts, o.Namespace); {
+			case own != p, options.Limit > 0 && int64(len(items)) == options.Limit:
 			case o.Err != nil:
 				misfit = o.Err
 			default:
@@ -120,7 +120,7 @@ func (l *layout) list(ctx context.Context, out client.ObjectList, options *clien
 	return misfit
 }
 
-func (l *layout) listPart(ctx context.Context, p *part, namespace string, options *client.ListOptions) (found []*shape.Object, err error) {
+func (l *onDemand) listPart(ctx context.Context, p *part, namespace string, options *client.ListOptions) (found []*shape.Object, err error) {
 	selector := both(options.LabelSelector, p.LabelSelector)
 	byServer, byIndex := l.kind.splitFields(options.FieldSelector)
 	if selectsByField(p.Config) {

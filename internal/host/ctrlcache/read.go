@@ -44,7 +44,7 @@ func (k *kind) readerFor(ctx context.Context) (reader, error) {
 	case own && i != nil:
 		return i, nil
 	}
-	l, err := k.layoutOf(ctx)
+	l, err := k.onDemandFor(ctx)
 	if err == nil && own && l.needsInformer {
 		return k.ensureInformer()
 	}

@@ -21,8 +21,9 @@ func (r *Raw) Wire() (data []byte, protobuf bool) {
 	if len(s.managedFields) > 0 {
 		data = append(append(data, `,"managedFields":`...), s.managedFields...)
 	}
-	s.frame = append(data, s.doc[s.metadataEnd:]...)
-	return s.frame, false
+	data = append(data, s.doc[s.metadataEnd:]...)
+	s.frame = data // for the next object
+	return data, false
 }
 
 // FromWire hands to use the object that Raw.Wire returned data for.

@@ -12,36 +12,36 @@ import (
 	"github.com/duckwatch/duckwatch/internal/failure"
 )
 
-// A supplier keeps one cache filled and current.
-type supplier interface {
-	// changed is told what has happened to the references. The supply's mutex is held.
+// An updater keeps one cache filled and current.
+type updater interface {
+	// changed is told what has happened to the references. The live cache's mutex is held.
 	changed(cache.Changes)
 	// addStatus is called without that mutex.
 	addStatus(*telemetry.Gauges)
 }
 
-// A supply is a cache and its supplier.
-type supply struct {
-	kind     *kind
-	route    route
-	cache    *cache.Cache
-	supplier supplier
-	started  time.Time
+// A liveCache is a cache and its updater.
+type liveCache struct {
+	kind    *kind
+	route   route
+	cache   *cache.Cache
+	updater updater
+	started time.Time
 
-	ctx  context.Context // it ends when the supply is removed
+	ctx  context.Context // it ends when the liveCache is removed
 	stop context.CancelFunc
 	// scheduled says that work is about to run, and replacing that the cache is invalid.
 	scheduled, replacing atomic.Bool
 
-	// mu guards the supplier and the timer. Readers never wait for it.
+	// mu guards the updater and the timer. Readers never wait for it.
 	mu    sync.Mutex
 	sweep *time.Timer
 }
 
-// newSupply takes the error that every read of the route gets, if there is one.
-func newSupply(k *kind, r route, err error) *supply {
+// newLiveCache takes the error that every read of the route gets, if there is one.
+func newLiveCache(k *kind, r route, err error) *liveCache {
 	e := k.engine
-	s := &supply{kind: k, route: r, started: time.Now()}
+	s := &liveCache{kind: k, route: r, started: time.Now()}
 	s.ctx, s.stop = context.WithCancel(e.ctx)
 	s.cache = cache.New(cache.Config{
 		Resource: r.resource, Err: err, Unordered: r.alone || r.informer != nil,
@@ -56,11 +56,11 @@ func newSupply(k *kind, r route, err error) *supply {
 	})
 	switch {
 	case r.blocked || r.rejected:
-		s.supplier = newNone(s, err)
+		s.updater = newNone(s, err)
 	case r.informer != nil:
-		s.supplier = newBorrowed(s)
+		s.updater = newFromInformer(s)
 	default:
-		s.supplier = newRemote(s)
+		s.updater = newRemote(s)
 	}
 	context.AfterFunc(s.ctx, func() {
 		s.cache.Discard()
@@ -71,8 +71,8 @@ func newSupply(k *kind, r route, err error) *supply {
 	return s
 }
 
-// locked runs do under the mutex, unless the supply has stopped.
-func (s *supply) locked(do func()) {
+// locked runs do under the mutex, unless the live cache has stopped.
+func (s *liveCache) locked(do func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() == nil {
@@ -81,17 +81,17 @@ func (s *supply) locked(do func()) {
 }
 
 // schedule has work run soon, on a goroutine of its own.
-func (s *supply) schedule() {
+func (s *liveCache) schedule() {
 	if !s.scheduled.Swap(true) {
 		go s.work()
 	}
 }
 
-func (s *supply) work() {
+func (s *liveCache) work() {
 	s.locked(func() {
 		s.scheduled.Store(false)
 		s.sweepAt(s.cache.Sweep())
-		s.supplier.changed(s.cache.TakeChanges())
+		s.updater.changed(s.cache.TakeChanges())
 	})
 	if s.cache.Unused() {
 		s.kind.engine.closeIfUnused(s)
@@ -102,7 +102,7 @@ func (s *supply) work() {
 const minSweepInterval = 10 * time.Millisecond
 
 // sweepAt takes the zero time for never.
-func (s *supply) sweepAt(next time.Time) {
+func (s *liveCache) sweepAt(next time.Time) {
 	if s.sweep != nil {
 		s.sweep.Stop()
 		s.sweep = nil
@@ -112,20 +112,20 @@ func (s *supply) sweepAt(next time.Time) {
 	}
 }
 
-// status returns what the statuses of the supply's watches have in common.
-func (s *supply) status() source.WatchStatus {
+// status returns what the statuses of the live cache's watches have in common.
+func (s *liveCache) status() source.WatchStatus {
 	return source.WatchStatus{Cluster: s.kind.engine.key.name, User: s.kind.engine.user(), Kind: s.kind.String(), Version: s.route.resource.Version, Shape: source.ShapeOf(s.route.onlyMetadata)}
 }
 
 // none supplies a cache whose reads all fail, or wait for discovery.
 type none struct {
-	*supply
+	*liveCache
 	err   error
 	since time.Time
 }
 
-func newNone(s *supply, err error) *none {
-	n := &none{supply: s, err: err, since: s.started}
+func newNone(s *liveCache, err error) *none {
+	n := &none{liveCache: s, err: err, since: s.started}
 	if !s.route.blocked || err == nil {
 		return n
 	}
@@ -133,8 +133,8 @@ func newNone(s *supply, err error) *none {
 		n.since = r.since
 	}
 	// A new wording of the same trouble is not worth a line.
-	for _, other := range s.kind.supplies {
-		if earlier, ok := other.supplier.(*none); ok && other.route.version == s.route.version && failure.ReasonOf(earlier.err) == failure.ReasonOf(err) {
+	for _, other := range s.kind.liveCaches {
+		if earlier, ok := other.updater.(*none); ok && other.route.version == s.route.version && failure.ReasonOf(earlier.err) == failure.ReasonOf(err) {
 			return n
 		}
 	}

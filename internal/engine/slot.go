@@ -9,9 +9,9 @@ import (
 	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 )
 
-// takePlace takes one watch of the quota, or else ends the run as refused.
-func (w *watcher) takePlace() bool {
-	if w.returnPlace != nil {
+// takeSlot takes one watch of the quota, or else ends the run as refused.
+func (w *watcher) takeSlot() bool {
+	if w.returnSlot != nil {
 		return true
 	}
 	r := w.remote
@@ -28,10 +28,10 @@ func (w *watcher) takePlace() bool {
 		return false
 	}
 	r.counted++
-	// The supply may be removed as a whole, with no call to stop.
+	// The live cache may be removed as a whole, with no call to stop.
 	disarm := context.AfterFunc(w.ctx, func() { watches.Return(w, w) })
-	w.returnPlace = func() {
-		r.counted, w.returnPlace = r.counted-1, nil
+	w.returnSlot = func() {
+		r.counted, w.returnSlot = r.counted-1, nil
 		disarm()
 		watches.Return(w, w)
 	}
@@ -44,23 +44,23 @@ func (w *watcher) String() string { return "a watch on " + w.spec.Resource.Group
 // Tenants returns those that subscribe to anything in the watch's scope.
 func (w *watcher) Tenants() []string { return w.remote.cache.Tenants(w.spec.Scope, w.spec.Wide) }
 
-// Evicted is called by the quota, without the supply's mutex.
+// Evicted is called by the quota, without the live cache's mutex.
 func (w *watcher) Evicted() {
 	w.remote.locked(func() {
-		if w.returnPlace != nil {
-			w.returnPlace()
-			w.takePlace()
+		if w.returnSlot != nil {
+			w.returnSlot()
+			w.takeSlot()
 		}
 	})
 }
 
-// replacesAny reports whether a wide watch would free another's place in the quota.
+// replacesAny reports whether a wide watch would free another's slot in the quota.
 func (w *watcher) replacesAny() bool {
 	if w.home == w.remote.root {
 		return w.remote.counted > 0
 	}
 	for _, narrow := range w.home.narrow {
-		if narrow.returnPlace != nil {
+		if narrow.returnSlot != nil {
 			return true
 		}
 	}

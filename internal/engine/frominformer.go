@@ -22,13 +22,13 @@ import (
 	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
-// borrowed supplies a cache from a registered informer.
+// fromInformer supplies a cache from a registered informer.
 //
 // Fills read the informer's store, which runs ahead of its handlers. So an event that
 // is not plainly newer than the cache only says which object to look up there. The
 // store never goes back, and neither then does the cache.
-type borrowed struct {
-	*supply
+type fromInformer struct {
+	*liveCache
 	from    *registration
 	decoder *shape.Decoder
 
@@ -36,15 +36,15 @@ type borrowed struct {
 	looking sync.Mutex
 	// record is nil until the informer has synced. It is set under both mutexes.
 	record *cache.Watch
-	// failure is guarded by the supply's mutex.
+	// failure is guarded by the live cache's mutex.
 	failure *cache.Failure
 
 	showing sync.Mutex
 	shown   source.WatchStatus
 }
 
-func newBorrowed(s *supply) *borrowed {
-	b := &borrowed{supply: s, from: s.route.informer, decoder: shape.NewDecoder(shape.JSON, s.route.resource.GroupVersionKind()), shown: s.status()}
+func newFromInformer(s *liveCache) *fromInformer {
+	b := &fromInformer{liveCache: s, from: s.route.informer, decoder: shape.NewDecoder(shape.JSON, s.route.resource.GroupVersionKind()), shown: s.status()}
 	b.shown.Registered, b.shown.Scope, b.shown.Namespace = true, b.scope().Width(), b.from.namespace
 	b.shown.State, b.shown.Since = string(failure.Pending), time.Now()
 	b.from.expectIn(s.cache)
@@ -52,9 +52,9 @@ func newBorrowed(s *supply) *borrowed {
 	return b
 }
 
-func (b *borrowed) scope() kinds.Scope { return kinds.Scope{Namespace: b.from.namespace} }
+func (b *fromInformer) scope() kinds.Scope { return kinds.Scope{Namespace: b.from.namespace} }
 
-func (b *borrowed) follow() {
+func (b *fromInformer) follow() {
 	handle, err := b.from.informer.AddEventHandler(informers.ResourceEventHandlerFuncs{
 		AddFunc:    func(obj any) { b.event(obj, false) },
 		UpdateFunc: func(_, obj any) { b.event(obj, false) },
@@ -82,7 +82,7 @@ func (b *borrowed) follow() {
 }
 
 // fail does nothing once the informer has synced.
-func (b *borrowed) fail(cause string) {
+func (b *fromInformer) fail(cause string) {
 	b.locked(func() {
 		if b.record == nil {
 			b.failure = &cache.Failure{Reason: failure.Unavailable, Err: func(scope kinds.Scope) error { return b.route.resource.Unavailable(scope, cause) }}
@@ -92,7 +92,7 @@ func (b *borrowed) fail(cause string) {
 	})
 }
 
-func (b *borrowed) event(obj any, deleted bool) {
+func (b *fromInformer) event(obj any, deleted bool) {
 	if tombstone, ok := obj.(informers.DeletedFinalStateUnknown); ok {
 		obj = tombstone.Obj
 	}
@@ -122,12 +122,12 @@ func supersedes(o metav1.Object, cached *shape.Object) bool {
 	return cached != nil && cached.UID == string(o.GetUID()) && writes.Later(o.GetResourceVersion(), cached.ResourceVersion)
 }
 
-func (b *borrowed) covers(o metav1.Object) bool {
+func (b *fromInformer) covers(o metav1.Object) bool {
 	return b.from.namespace == "" || o.GetNamespace() == b.from.namespace
 }
 
 // lookUp returns an object of the informer's store, or nil.
-func (b *borrowed) lookUp(namespace, name string) metav1.Object {
+func (b *fromInformer) lookUp(namespace, name string) metav1.Object {
 	if found := b.from.cached(types.NamespacedName{Namespace: namespace, Name: name}); len(found) > 0 && !b.from.progress.Hides(found[0]) {
 		return found[0]
 	}
@@ -138,7 +138,7 @@ func (b *borrowed) lookUp(namespace, name string) metav1.Object {
 // once share one pass over the store.
 const fewSelectors = 8
 
-func (b *borrowed) changed(changes cache.Changes) {
+func (b *fromInformer) changed(changes cache.Changes) {
 	var selectors []kinds.Scope
 	for _, d := range changes.Demands {
 		switch {
@@ -162,7 +162,7 @@ func (b *borrowed) changed(changes cache.Changes) {
 
 // refresh gives the cache what the store has of a name, or of a namespace if the key has
 // no name, without waiting for the informer's events.
-func (b *borrowed) refresh(key types.NamespacedName) {
+func (b *fromInformer) refresh(key types.NamespacedName) {
 	if scope := (kinds.Scope{Namespace: key.Namespace, Name: key.Name}); key.Name != "" {
 		b.fill(b.cache.ReadReference(b.ctx, scope), scope)
 	} else {
@@ -171,7 +171,7 @@ func (b *borrowed) refresh(key types.NamespacedName) {
 }
 
 // fill completes a read from the store, if the informer has synced.
-func (b *borrowed) fill(read *cache.Read, scope kinds.Scope) {
+func (b *fromInformer) fill(read *cache.Read, scope kinds.Scope) {
 	defer read.Close()
 	selector, err := labels.Parse(scope.Selector)
 	if err != nil { // queries are validated
@@ -190,7 +190,7 @@ func (b *borrowed) fill(read *cache.Read, scope kinds.Scope) {
 	_ = read.Finish("")
 }
 
-func (b *borrowed) show(state string, err error) {
+func (b *fromInformer) show(state string, err error) {
 	b.showing.Lock()
 	before := b.shown.State
 	b.shown.State, b.shown.Since = state, time.Now()
@@ -202,7 +202,7 @@ func (b *borrowed) show(state string, err error) {
 	b.logState(b.route.resource.Describe(b.scope()), before, status, err)
 }
 
-func (b *borrowed) addStatus(g *telemetry.Gauges) {
+func (b *fromInformer) addStatus(g *telemetry.Gauges) {
 	b.showing.Lock()
 	status := b.shown
 	b.showing.Unlock()
@@ -215,12 +215,12 @@ func (b *borrowed) addStatus(g *telemetry.Gauges) {
 type stored struct {
 	identity *shape.Object
 	object   metav1.Object
-	from     *borrowed
+	from     *fromInformer
 	json     []byte
 }
 
 // rawOf takes the version of the object that is cached, or nil.
-func (b *borrowed) rawOf(o metav1.Object, cached *shape.Object) *stored {
+func (b *fromInformer) rawOf(o metav1.Object, cached *shape.Object) *stored {
 	identity := &shape.Object{Namespace: o.GetNamespace(), Name: o.GetName(), UID: string(o.GetUID()), ResourceVersion: o.GetResourceVersion()}
 	if cached != nil && cached.Labels.Equal(o.GetLabels()) {
 		identity.Labels = cached.Labels // interning them again is half the cost of an event

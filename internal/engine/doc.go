@@ -12,9 +12,9 @@
 //
 // A live cache (livecache.go) is a cache with its updater, which is one of:
 //
-//	remote     the API server: watches (watches.go, watcher.go, denial.go) and fills (fills.go, bulk.go)
-//	fromInformer   a registered informer (registration.go, frominformer.go)
-//	none       nothing, for a cache whose every read fails or is pending
+//	remote        the API server: watches (watches.go, watcher.go, denial.go) and fills (fills.go, bulk.go)
+//	fromInformer  a registered informer (registration.go, frominformer.go)
+//	none          nothing, for a cache whose every read fails or is pending
 //
 // The process's own writes go to every cache of their resource (writes.go).
 //

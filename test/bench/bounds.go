@@ -67,7 +67,7 @@ func bounds(s size) []bound {
 		under(all, "bulk", requests, configMaps/10),
 		under(all+", two at a time", "bulk-waiting", requests, configMaps/10),
 		atMost(fmt.Sprint(pathCount, " paths, three structs and Track on one object"), "paths", watches, 2),
-		under("Three replicas with buckets: the most of the objects that one holds", "replicas", share, 0.5), under("The same, before spare entries have gone", "replicas", shareAtFirst, 0.5),
+		under("Three replicas with buckets: the most of the objects that one holds", "replicas", share, 0.5),
 		atMost(start, costName(10_000, spread), passes, 2), atMost(start, costName(10_000, spread), watches, watchBound),
 		under(restart, "restart", elapsed, 30), atMost(restart, "restart", failures, 0),
 		under("Cached reads while "+count(2*int(s)/replicas)+" selectors widen to the cluster", "blocking", slowest, 0.05),

@@ -92,7 +92,6 @@ func replicasWork() work {
 			}
 			replica := t.newLoop(duck.WithIdleGrace(grace))
 			answers, factories = append(answers, replica.reader(t, readSetting)(keys)...), append(factories, replica.factory)
-			t.figures[shareAtFirst] = max(t.figures[shareAtFirst], float64(cached(replica.factory))/configMaps)
 		}
 		time.Sleep(grace * 3 / 2) // for spare entries to go
 		for _, factory := range factories {

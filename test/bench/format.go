@@ -55,7 +55,7 @@ func (m metric) format(v float64) string {
 		return formatBytes(v)
 	case requests, downloads, watches, passes, wakes, repeated, failures, leftOver:
 		return count(int(math.Round(v)))
-	case share, shareAtFirst:
+	case share:
 		return round(100*v) + "%"
 	case perMinute:
 		return strconv.FormatFloat(v, 'f', 2, 64)

@@ -45,7 +45,6 @@ const (
 	p99            metric = "p99"
 	repeated       metric = "requests to read again"
 	share          metric = "share"
-	shareAtFirst   metric = "share at first"
 	failures       metric = "failed reads"
 	slowest        metric = "slowest"
 	growth         metric = "growth"

@@ -73,6 +73,9 @@ func newController(ctx context.Context, options ...children.Option) (*controller
 	impl := bindingreconciler.NewImpl(ctx, b, func(*controller.Impl) controller.Options {
 		return controller.Options{FinalizerName: finalizer, SkipStatusUpdates: true} // see pass.store
 	})
+	// Knative names the leases after this, and by default after the Go type. The replicas of
+	// two releases must compete for the same leases during an upgrade, or both would lead.
+	impl.Name = "github.com.duckwatch.duckwatch.pkg.reconciler.envbinding.binder"
 	informer := bindinginformer.Get(ctx).Informer()
 	reconciler.Attach(ctx, impl, informer, reconciler.WithTrackerOptions(tracker.WithOwnNamespaceOnly(), tracker.WithWait(answerWait)))
 

@@ -355,6 +355,10 @@ func TestShippedDucksAndTheResolverReadAKindTheyNeverSaw(t *testing.T) {
 	})
 }
 
+func isInstalledByTests(group string) bool {
+	return strings.HasSuffix(group, ".example.com") || group == "gateway.networking.k8s.io"
+}
+
 func TestTheFakeMapsBuiltInKindsAsTheServerDoes(t *testing.T) {
 	t.Parallel()
 	ctx, _ := duckfake.With(t.Context())
@@ -368,7 +372,7 @@ func TestTheFakeMapsBuiltInKindsAsTheServerDoes(t *testing.T) {
 		for _, want := range list.APIResources {
 			gvk := schema.FromAPIVersionAndKind(list.GroupVersion, want.Kind)
 			stable := !strings.ContainsAny(gvk.Version, "ab")
-			if !stable || strings.Contains(want.Name, "/") || !strings.Contains(want.Verbs.String(), "watch") || strings.HasSuffix(gvk.Group, ".example.com") {
+			if !stable || strings.Contains(want.Name, "/") || !strings.Contains(want.Verbs.String(), "watch") || isInstalledByTests(gvk.Group) {
 				continue
 			}
 			got, err := factory.RESTMapping(ctx, gvk)

@@ -93,12 +93,9 @@ type Spec struct {
 	Resource kinds.Resource
 	Scope    kinds.Scope
 	// Fields is the text of a field selector.
-	Fields string
-	Wide   bool
-	Tenant string
-	// Resumes has a watch that could not connect go on where it was, unless Sink.Check objects.
-	// Beginning again would cost an informer a download, and its handlers the events in between.
-	Resumes     bool
+	Fields      string
+	Wide        bool
+	Tenant      string
 	NoBookmarks bool
 	// Probe says that the last attempt at this watch was denied.
 	Probe bool
@@ -251,9 +248,9 @@ func (w *Watch) prepareRetry(err error, wasOpen bool) {
 	w.anyDepth = w.anyDepth || garbled
 	switch code := kubeapi.Code(err); {
 	case garbled, code == http.StatusGone, apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge),
-		!wasOpen && kubeapi.Unreachable(err) && !w.spec.Resumes:
+		!wasOpen && kubeapi.Unreachable(err):
 		w.version, w.historyLost = "", true
-	case code == 0 && !errors.Is(err, ErrClosed), !wasOpen && kubeapi.Unreachable(err):
+	case code == 0 && !errors.Is(err, ErrClosed):
 		w.mustVerify = true
 	}
 }

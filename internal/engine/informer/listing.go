@@ -44,7 +44,7 @@ func (l *listing) unchanged(raw *shape.Raw) bool {
 	i.mu.Lock()
 	defer i.unlock()
 	v := i.seen(keyOf(raw.Identity()))
-	if !v.is(raw.Identity()) {
+	if !v.isExactly(raw) {
 		return false
 	}
 	v.listing = l.listings

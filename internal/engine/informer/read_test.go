@@ -199,3 +199,18 @@ func TestTheIndexerAnswersAsClientGosDoes(t *testing.T) {
 		}
 	})
 }
+
+func TestAVersionThatARestoredServerGivesOutAgainIsReadAgain(t *testing.T) {
+	inBubble(t, 1, small, func(_ *testing.T, r *rig) {
+		r.run()
+		backedUp := r.current(name(0))
+		r.server.put(name(0), small, colored("red"))
+		pass(time.Second)
+		r.server.goDown()
+		r.server.restore(backedUp.version)
+		again := r.server.put(name(0), small, colored("tan"))
+		r.server.comeUp()
+		pass(10 * time.Second)
+		r.wantGet(name(0), again)
+	})
+}

@@ -62,7 +62,7 @@ func (w *watcher) fetchOld(old *version, at string) (whole *content) {
 	for start := time.Now(); time.Since(start) < maxOldWait && !i.IsStopped(); {
 		i.requests.Add(1)
 		_, err := i.list(i.ctx, w.targetFor(old.key), kubeapi.ListOptions{Exact: at}, func(raw *shape.Raw) error {
-			if old.is(raw.Identity()) {
+			if old.isExactly(raw) {
 				whole = w.contentOf(raw)
 			}
 			return nil

@@ -1,6 +1,7 @@
 package informer
 
 import (
+	"hash/maphash"
 	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,8 +18,9 @@ type version struct {
 	uid, resourceVersion string
 	// labels are those that the transform left.
 	labels shape.Labels
-	// size is how many bytes the server sent.
+	// size is how many bytes the server sent, and sum their hash.
 	size int32
+	sum  uint32
 	// readAt is the count of sweeps at the last read of the object, or 0.
 	readAt atomic.Uint32
 
@@ -49,6 +51,20 @@ func (v *version) is(o *shape.Object) bool {
 	return v != nil && v.resourceVersion == o.ResourceVersion && v.uid == o.UID && o.ResourceVersion != ""
 }
 
+// isExactly also compares the bytes. A restored server gives out the same resourceVersions again,
+// and a CRD's new default changes an object under its old one.
+func (v *version) isExactly(raw *shape.Raw) bool {
+	if !v.is(raw.Identity()) {
+		return false
+	}
+	data, _ := raw.Wire()
+	return v.sum == sumOf(data)
+}
+
+var seed = maphash.MakeSeed()
+
+func sumOf(data []byte) uint32 { return uint32(maphash.Bytes(seed, data)) }
+
 // whole returns nil if the object is dropped. It needs the mutex.
 func (v *version) whole() *content {
 	if v.dropped {
@@ -74,6 +90,7 @@ func (w *watcher) newVersion(raw *shape.Raw, keepDecoded bool) (*version, error)
 	}
 	data, protobuf := raw.Wire()
 	e := encoding{protobuf: protobuf}
+	v.sum = sumOf(data)
 	if protobuf && !keepDecoded && w.Transform == nil && !c.drops {
 		// It fits its type, and so needs no decoding until somebody asks for it.
 		v.content = c.packWire(data, e, nil)

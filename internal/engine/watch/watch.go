@@ -97,6 +97,8 @@ type Spec struct {
 	Wide        bool
 	Tenant      string
 	NoBookmarks bool
+	// Alone says that no other watch or fill would show the sink that the server has been restored.
+	Alone bool
 	// Probe says that the last attempt at this watch was denied.
 	Probe bool
 }
@@ -118,6 +120,9 @@ const (
 	// minProof is the least that a quiet watch must last to count as connected
 	// again: the server answers 200 before it says that it cannot resume.
 	minProof = 250 * time.Millisecond
+	// A server cannot be stopped, restored and started within minRestore. A watch that has not
+	// looked for longer may have missed that.
+	minRestore = time.Second
 )
 
 // A Watch makes the requests of one watch.
@@ -177,7 +182,11 @@ func (w *Watch) Run(ctx context.Context, turn *pace.Turn) {
 			return
 		case err != nil:
 			w.state.failed(err)
+			failed := time.Now()
 			w.backoff.Sleep(ctx, err)
+			if w.spec.Alone && time.Since(failed) > minRestore && kubeapi.Code(err) != http.StatusTooManyRequests {
+				w.version = ""
+			}
 		}
 		claim := w.spec.Claim()
 		claim.Reconnect = w.state.pauseDeadline()

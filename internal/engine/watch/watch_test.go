@@ -221,3 +221,18 @@ func TestTimeInTheSchedulersQueueIsNoOutage(t *testing.T) {
 		expect(t, w.after(time.Minute), "watch 9, Live 9")
 	})
 }
+
+func TestAWatchThatIsAloneBeginsAgainAfterABackoffThatCouldHideARestore(t *testing.T) {
+	for alone, want := range map[bool]string{false: "watch 9", true: "watch initial"} {
+		synctest.Test(t, func(t *testing.T) {
+			spec := bySelector
+			spec.Alone = alone
+			w := start(t, spec)
+			for range 7 { // each send waits for the watch to be open again
+				w.ends <- io.EOF
+			}
+			w.after(0)
+			expect(t, w.after(time.Minute), want+", Live 9")
+		})
+	}
+}

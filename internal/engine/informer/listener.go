@@ -66,7 +66,7 @@ type listener struct {
 
 // maxBacklog is how many bytes of droppable objects a listener is given ahead, of those that the
 // server could send again.
-const maxBacklog = 4 << 20
+const maxBacklog = 2 << 20
 
 func (l *listener) hasRoom() bool { return l.bytes < maxBacklog || l.removed }
 

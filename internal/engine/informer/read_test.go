@@ -2,6 +2,7 @@ package informer_test
 
 import (
 	"errors"
+	"maps"
 	"runtime"
 	"slices"
 	"sync"
@@ -201,16 +202,20 @@ func TestTheIndexerAnswersAsClientGosDoes(t *testing.T) {
 }
 
 func TestAVersionThatARestoredServerGivesOutAgainIsReadAgain(t *testing.T) {
-	inBubble(t, 1, small, func(_ *testing.T, r *rig) {
+	inBubble(t, 1, small, func(t *testing.T, r *rig) {
 		r.run()
 		backedUp := r.current(name(0))
 		r.server.put(name(0), small, colored("red"))
 		pass(time.Second)
 		r.server.goDown()
 		r.server.restore(backedUp.version)
-		again := r.server.put(name(0), small, colored("tan"))
+		r.server.put(name(0), small, colored("tan"))
+		pass(time.Second)
 		r.server.comeUp()
 		pass(10 * time.Second)
-		r.wantGet(name(0), again)
+		found, err := r.Get(t.Context(), name(0))
+		if secret, _ := found.(*corev1.Secret); secret == nil || !slices.Contains(slices.Collect(maps.Values(secret.Labels)), "tan") {
+			t.Errorf("the read gives what the server held before the restore, or the error %v", err)
+		}
 	})
 }

@@ -74,7 +74,7 @@ func comparisons(s size) []comparison {
 	add(manyIdentities(s), "identities", ours, factoryEach, goal{perRef, 1}, goal{perStack, 1}, goal{perMinute, 1})
 	add("Read 10 pods by name as a duck type", "names", ours, knative, goal{elapsed, 100}, goal{kept, 100})
 	add("Track "+n+" pods, metadata only", "track", ours, metadatas, goal{kept, 4}, goal{peak, 3}, goal{cpu, 1})
-	add("List "+n+" custom objects as a small struct", "list", oursSmall, knative, goal{cpu, 8}, goal{peak, 25}, goal{kept, 3})
+	add("List "+n+" custom objects as a small struct", "list", oursSmall, knative, goal{cpu, 12}, goal{peak, 25}, goal{kept, 6})
 	add("The same as AddressableType", "list", ours, knative, goal{cpu, 5}, goal{peak, 8})
 	add(count(s.of(10_000))+" selectors in a namespace", "selectors", ours, knative, goal{perEvent, 200}, goal{perUpdate, 200})
 	add(count(s.of(100_000))+" exact references", "exact", ours, knative, goal{perRef, 2}, goal{perEvent, 1}, goal{perUpdate, 1}, goal{perTrack, 1}, goal{perForget, 1000})

@@ -62,9 +62,6 @@ func (i *Informer) Hides(o metav1.Object) bool {
 	return absent && Later(version, o.GetResourceVersion()) || i.Deletions.Has(string(o.GetUID()))
 }
 
-// HidesAny reports whether Hides may be true of any object.
-func (i *Informer) HidesAny() bool { return i.absent.some.Load() || i.Deletions.uids.some.Load() }
-
 // Absent notes that the informer should have no object of a name at a version, and
 // returns that state.
 func (i *Informer) Absent(key types.NamespacedName, version string) *State {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -72,8 +73,11 @@ func TestFirstReadsThatComeOneAtATimeShareOneReadOfTheirScope(t *testing.T) {
 					r.lagWatches(0) // so that a bulk read is not outrun by other tenants' fills
 					for i := range count {
 						expect(t, "the answer is right", read(r, i), true)
+						// A read is answered in the middle of a page. If the next came before that page's end,
+						// whether another tenant's fill began first would be up to the goroutine schedule.
+						synctest.Wait()
 					}
-					atMost(t, "requests", len(r.server.takeRequests()), 60)
+					atMost(t, "requests", len(r.server.takeRequests()), 50)
 					atMost(t, "bytes", r.server.takeSent(), count*250)
 				})
 			})
@@ -97,6 +101,8 @@ func TestWhatASpareEntryFillsIsFollowedLikeAnyOther(t *testing.T) {
 				key := keyOf(0, 150)
 				expect(t, "the first read", r.get(key), "1")
 				expect(t, "requests for it", texts(r.server.takeRequests()), nil)
+				synctest.Wait()
+				atMost(t, "wakes for an answer that came as it was read", r.takeWakes(key), 1)
 				narrow(r, key)
 				elapse(5 * time.Minute)
 				expect(t, "cached objects", r.cached(), len(r.tracker.Observers()))

@@ -26,7 +26,8 @@
 //  4. No needless wake. A read wakes its observer only when its shape's value
 //     changed. A new resourceVersion alone is no change, though reads return the
 //     newest; a new UID always is. Track wakes on every new resourceVersion.
-//     managedFields are never kept. A read that has its answer causes no extra pass.
+//     managedFields are never kept. A read that has its answer causes no extra pass,
+//     unless the answer arrived in the instant between subscribing and reading.
 //  5. Failure is a state of one reference, with a typed error that says what to
 //     do. Every change of state wakes the observer, so it need not poll. One bad
 //     kind, namespace or object harms no other.

@@ -390,3 +390,38 @@ func TestAStreamThatIsCutShortIsNoDenialForARoleWithWatchAlone(t *testing.T) {
 		}
 	})
 }
+
+// After a 410 every selector is read again, and each answer takes its own time.
+func TestAnObjectThatMovesBetweenSelectorsWhileTheyAreReadAgainIsNotLost(t *testing.T) {
+	simulate(t, func(t *testing.T, r *rig) {
+		r.getAll(40, 1)
+		r.byID("", 1)
+		r.byID("", 2)
+		elapse(time.Second)
+		// The rest keep the cluster's watch, and are too few for a bulk read.
+		r.forgetIf(func(key types.NamespacedName) bool { return len(key.Namespace) > len("n9") })
+		elapse(time.Minute)
+		expect(t, "watches", r.scopes(), counts{"cluster": 1})
+
+		moving := keyOf(0, 1)
+		r.server.with(func() {
+			r.server.intercept = func(request request, answer answerFunc) (*response, error) {
+				if request.scope.Selector == "id=1" {
+					pause(request.ctx, 3*time.Second)
+				} else if request.scope.Name == moving.Name {
+					defer pause(request.ctx, 3*time.Second)
+				}
+				return answer()
+			}
+			r.server.log = append(r.server.log, write{})
+			r.server.compacted = len(r.server.log)
+		})
+		r.server.cut(1, io.EOF)
+		for _, id := range []int{1, 2} {
+			elapse(time.Second)
+			r.server.edit(moving, func(w *widget) { w.labelID = id })
+		}
+		elapse(time.Minute)
+		expect(t, "the selectors that it has left and entered", [][]string{r.byID("", 1), r.byID("", 2)}, [][]string{nil, {moving.Name}})
+	})
+}

@@ -22,6 +22,7 @@ var (
 	shop    = kinds.Scope{Namespace: "shop"}
 	nameA   = kinds.Scope{Namespace: "shop", Name: "a"}
 	reds    = kinds.Scope{Namespace: "shop", Selector: "color=red"}
+	blues   = kinds.Scope{Namespace: "shop", Selector: "color=blue"}
 )
 
 func must[T any](value T, err error) T {
@@ -228,6 +229,70 @@ func TestALaggingWatchBringsBackNothingThatAFillFoundGone(t *testing.T) {
 			t.Errorf("%v is remembered after the watch has passed it, until %v", f.gone, next)
 		}
 	})
+}
+
+// In each race, a@2 is red, and news of it comes when the selector of reds has moved past that.
+func TestNewsThatIsTooOldForASelectorLosesNoObject(t *testing.T) {
+	checkMetadata := func(f fixture) {
+		f.finish(f.ReadAll(f.t.Context(), Bulk{Namespace: "shop", OnlyMetadata: true}), 5, announced(red("a", 2)))
+	}
+	for name, race := range map[string]func(fixture, *Watch) (final object){
+		"a fill that is older than the last announcement": func(f fixture, w *Watch) object {
+			slow := f.ReadReference(f.t.Context(), nameA)
+			must(w.Changed(announced(blue("a", 3))))
+			f.fill(reds, 5)
+			f.finish(slow, 2, red("a", 2))
+			return blue("a", 3)
+		},
+		"the events of a lagging watch": func(f fixture, w *Watch) object {
+			f.fill(reds, 5)
+			must(w.Changed(announced(red("a", 3))))
+			must(w.Changed(announced(blue("a", 4))))
+			return blue("a", 4)
+		},
+		"a fill of a referenced name that a check of metadata overtakes": func(f fixture, _ *Watch) object {
+			f.subscribe(nameA)
+			slow := f.ReadReference(f.t.Context(), nameA)
+			checkMetadata(f)
+			f.finish(slow, 5, red("a", 2))
+			return red("a", 2)
+		},
+		"a fill of the selector that a check of metadata overtakes": func(f fixture, _ *Watch) object {
+			slow := f.ReadReference(f.t.Context(), reds)
+			checkMetadata(f)
+			f.finish(slow, 5, red("a", 2))
+			return red("a", 2)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := setUp(t, 0)
+			readers, w := map[string]*reader{"red": f.subscribe(reds), "blue": f.subscribe(blues)}, f.attach(shop, 1)
+			f.finish(f.ReadAll(t.Context(), Bulk{Namespace: "shop"}), 1)
+			must(w.Changed(announced(red("a", 2))))
+			final := race(f, w)
+			f.sweep(time.Now().Add(time.Hour))
+			f.due(nameA, Announced)
+			f.fill(nameA, 5, final)
+			f.sees(readers[final.color], fmt.Sprint("a@", final.version), "Synced Added")
+			f.due(nameA, NotDue)
+		})
+	}
+}
+
+func TestAWatchThatStartsInThePastBringsBackNothingThatASelectorHasLost(t *testing.T) {
+	f := setUp(t, 0)
+	selecting, named := f.subscribe(reds), f.subscribe(nameA)
+	f.fill(reds, 1)
+	f.attach(reds, 1).Detach()
+	f.fill(nameA, 3, red("a", 3))
+	byName := f.attach(nameA, 3)
+	must(byName.Changed(blue("a", 4)))
+	f.sees(selecting, "", "Synced Added Removed")
+	named.Cancel()
+	byName.Detach()
+	f.sweep(time.Now().Add(time.Hour))
+	must(f.attach(shop, must(strconv.Atoi(f.Known("shop")))).Changed(red("a", 2)))
+	f.sees(selecting, "", "")
 }
 
 func TestLeavingASelectorIsNoDeletionForAName(t *testing.T) {

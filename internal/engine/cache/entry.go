@@ -41,6 +41,7 @@ type lack struct {
 	// fillTo is a version that only a fill will bring the entry to, or zero. If a
 	// watch announced it, labels are the object's at that version. Otherwise there
 	// is a gap between two watches, in which the object may have changed.
+	// Only news ends an announcement, since a selector may await what the entry already has.
 	fillTo    version
 	announced bool
 	labels    shape.Labels
@@ -154,8 +155,8 @@ func (c *Cache) newEntry(key types.NamespacedName) *entry {
 // subscribers whose answer is not what it was in before.
 func (u *update) settle(e *entry, before view, rewritten bool) {
 	if l := e.lack; l != nil {
-		if !l.unknown && l.fillTo <= e.version {
-			l.fillTo, l.announced, l.labels = 0, false, shape.Labels{}
+		if !l.unknown && !l.announced && l.fillTo <= e.version {
+			l.fillTo = 0
 			delete(u.behind, e)
 		}
 		if l.pending && !l.unknown && e.version >= l.minVersion && e.ns.covered(e.scope()) {

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
@@ -170,7 +171,7 @@ func (u *update) tidyLater() {
 	}
 }
 
-// tidy forgets the versions that every watch and read has passed, and the entries
+// tidy forgets the versions that every watch, read and selector has passed, and the entries
 // that no selector awaits any more.
 func (u *update) tidy() {
 	u.nextTidy = time.Time{}
@@ -191,6 +192,12 @@ func (u *update) tidy() {
 		passed = min(passed, r.oldest)
 	}
 	passed = min(passed, u.newest)
+	// A selector with no watch, or with a gap, may yet get one that starts in the past.
+	u.walk(kinds.Scope{}, true, nil, func(s *selector) {
+		if s.phase == serving && (s.fillTo != 0 || !s.ns.covered(s.scope())) {
+			passed = min(passed, s.version)
+		}
+	})
 	for key, v := range u.gone {
 		if v <= passed {
 			delete(u.gone, key)

@@ -109,7 +109,7 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 
 	// An object enters a selector only on news that is as new as the selector is.
 	var selectors []*selector
-	var tooOldFor version
+	var stillAwaited bool
 	if n.identity != nil {
 		selectors = slices.DeleteFunc(u.matching(n.key.Namespace, n.identity.Labels), func(s *selector) bool {
 			current := s.version
@@ -119,7 +119,12 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 				current = max(current, s.ns.reached(s.scope()))
 			}
 			if n.version < current && !s.has(e) {
-				tooOldFor = max(tooOldFor, current)
+				if e != nil && slices.Contains(u.awaiting(e), s) {
+					stillAwaited = true
+					if n.read != nil {
+						delete(n.read.selectors, s) // it has not brought all that the selector lacks
+					}
+				}
 				return true
 			}
 			return s.phase == unread
@@ -159,7 +164,7 @@ func (u *update) apply(n *news) (missing []shape.Shape) {
 	if len(missing) > 0 {
 		u.announce(e, n, selectors)
 	} else {
-		u.advance(e, n, same, next, selectors, tooOldFor)
+		u.advance(e, n, same, next, selectors, stillAwaited)
 	}
 	return nil
 }
@@ -185,8 +190,8 @@ func (u *update) announce(e *entry, n *news, selectors []*selector) {
 }
 
 // advance gives an entry its new content, and makes it a member of those selectors
-// and no others.
-func (u *update) advance(e *entry, n *news, same bool, next values, selectors []*selector, tooOldFor version) {
+// and no others. stillAwaited says that the news is too old for a selector that awaits the object.
+func (u *update) advance(e *entry, n *news, same bool, next values, selectors []*selector, stillAwaited bool) {
 	before := e.view()
 	var leaving []*selector
 	if e.object != nil && (n.identity == nil || e.object.Labels != n.identity.Labels) {
@@ -201,11 +206,15 @@ func (u *update) advance(e *entry, n *news, same bool, next values, selectors []
 	e.setContent(identity, next)
 	if l := e.lack; l != nil {
 		l.unknown, l.lacking = false, false
-		if l.announced && tooOldFor != 0 {
+		switch {
+		case !l.announced || n.version < l.fillTo:
+		case stillAwaited:
 			// This is the fill that the selector was waiting for, but the selector has
 			// moved past it. Only a newer one can tell whether the object still matches.
-			l.fillTo, l.labels = max(l.fillTo, tooOldFor), n.identity.Labels
+			l.fillTo, l.labels = n.version, n.identity.Labels
 			u.demandFill(e)
+		default:
+			l.announced, l.labels = false, shape.Labels{}
 		}
 		if n.read != nil && n.read.marks[e] == madeLater && l.fillTo == 0 {
 			// This entry was made after the read began. Any event dropped since then left

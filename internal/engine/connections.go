@@ -58,6 +58,10 @@ func (h *handle) RESTMapping(ctx context.Context, kind schema.GroupVersionKind) 
 	return live(ctx, h, func(ctx context.Context, e *Engine) (*meta.RESTMapping, error) { return e.RESTMapping(ctx, kind) })
 }
 
+func (h *handle) Write(ctx context.Context, r source.Request) ([]byte, error) {
+	return live(ctx, h, func(ctx context.Context, e *Engine) ([]byte, error) { return e.Write(ctx, r) })
+}
+
 func live[T any](ctx context.Context, h *handle, ask func(context.Context, *Engine) (T, error)) (answer T, err error) {
 	e, release, err := h.factory.acquire(h, source.Tenant(ctx))
 	if err != nil {

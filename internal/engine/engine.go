@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/duckwatch/duckwatch/internal/engine/share"
+
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -34,6 +36,9 @@ type Engine struct {
 	lastTenant string
 	// refusal is the error of every read while the connection has no slot in the quota.
 	refusal atomic.Pointer[error]
+
+	// shared serves the queries of sets.
+	shared share.Watches
 
 	// moving is held while subscriptions are moved between caches.
 	moving sync.Mutex
@@ -96,6 +101,9 @@ func (e *Engine) allLiveCaches() (all []*liveCache) {
 
 // Subscribe adds a subscription. Its watch and its fill, if it needs them, start later.
 func (e *Engine) Subscribe(q source.Query, subscriber source.Subscriber) (s source.Subscription) {
+	if q.Set != nil {
+		return e.shared.Subscribe(e, q, subscriber)
+	}
 	e.withCache(q, source.TenantOf(subscriber), func(c *cache.Cache) { s = c.Subscribe(q, subscriber) })
 	return s
 }

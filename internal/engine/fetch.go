@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -101,27 +100,18 @@ func (e *Engine) fetch(ctx context.Context, resource kinds.Resource, q source.Qu
 
 // request makes one attempt at a live read, in its turn.
 func (e *Engine) request(ctx context.Context, target kubeapi.Target, s shape.Shape) (objects []*shape.Object, err error) {
-	if e.liveRate != nil {
-		if err := e.liveRate.Wait(ctx); err != nil {
-			return nil, err
-		}
-	}
-	claim := pace.Claim{Resource: target.Resource.GroupResource(), Tenant: cmp.Or(source.Tenant(ctx), target.Scope.Namespace)}
-	turn, err := e.connection.Scheduler.Wait(ctx, claim)
-	if err != nil {
-		return nil, err
-	}
 	collect := func(raw *shape.Raw) error {
 		o, err := raw.As(s)
 		objects = append(objects, o)
 		return err
 	}
-	if target.Scope.Name == "" {
-		_, err = kubeapi.ListAll(ctx, e.connection.Server, target, "", collect)
-	} else {
-		err = e.connection.Server.Get(ctx, target, collect)
-	}
-	turn.End(err)
+	err = e.inTurn(ctx, target, func() error {
+		if target.Scope.Name != "" {
+			return e.connection.Server.Get(ctx, target, collect)
+		}
+		_, err := kubeapi.ListAll(ctx, e.connection.Server, target, "", collect)
+		return err
+	})
 	return objects, err
 }
 

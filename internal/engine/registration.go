@@ -55,6 +55,9 @@ func (e *Engine) RegisterInformer(gvk schema.GroupVersionKind, namespace string,
 // informerFor returns the narrowest registered informer that can serve a query, or
 // nil. Identity and labels are the same at every version; any other shape is not.
 func (e *Engine) informerFor(q source.Query, resource kinds.Resource) (found *registration) {
+	if q.Shape.NeedsServer() {
+		return nil
+	}
 	for _, r := range e.informers[q.Kind.GroupKind()] {
 		switch {
 		case q.Shape != shape.Metadata && r.kind.Version != resource.Version:

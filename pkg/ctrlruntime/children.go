@@ -67,8 +67,7 @@ func (h *host) startChildren(a *Adapter) error {
 		return fmt.Errorf("making the client for children: %w", err)
 	}
 	ctx := context.WithValue(intercept.WithHost(h.ctx, h), dynamicclient.Key{}, dynamic.Interface(writer))
-	// The newer recorder would need rights on events.k8s.io, which children do not elsewhere.
-	ctx = controller.WithEventRecorder(ctx, a.mgr.GetEventRecorderFor("duckwatch")) //nolint:staticcheck // see above
+	ctx = controller.WithEventRecorder(ctx, h.recorder)
 	for _, start := range starters {
 		if err := start(ctx); err != nil {
 			return err

@@ -4,6 +4,10 @@ import (
 	"context"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/record"
+	"knative.dev/pkg/controller"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -26,6 +30,9 @@ type host struct {
 	kind    schema.GroupKind
 	tracker *tracker.Tracker
 	queue   *queue
+	scheme  *runtime.Scheme
+	// recorder takes the events of sets and of child controllers.
+	recorder record.EventRecorder
 
 	// hooks and handlers are those of the child controllers, and fixed once it has started.
 	hooks    []intercept.Hook
@@ -54,9 +61,11 @@ func startHost(ctx context.Context, a *Adapter, work workQueue) (*host, error) {
 		return nil, err
 	}
 	h := &host{
-		kind: gvk.GroupKind(), queue: newQueue(work), unfinished: sets.New[types.NamespacedName](),
+		kind: gvk.GroupKind(), scheme: a.mgr.GetScheme(), queue: newQueue(work), unfinished: sets.New[types.NamespacedName](),
 		following: make(chan struct{}), synced: make(chan struct{}),
 	}
+	// The newer recorder would need rights on events.k8s.io, which nothing needs under Knative.
+	h.recorder = a.mgr.GetEventRecorderFor("duckwatch") //nolint:staticcheck // see above
 	// The context may be that of a reconcile which starts this controller, for another cluster.
 	ctx = source.WithTarget(ctx, source.Target{})
 	if h.managed, _ = a.mgr.GetCache().(*managed); h.managed != nil && !source.Given(ctx) {
@@ -84,7 +93,7 @@ func (h *host) run(ctx context.Context, key types.NamespacedName, reconcile func
 		inner := reconcile
 		reconcile = func(ctx context.Context) error { return hook.Around(ctx, key, inner) }
 	}
-	return h.tracker.Observe(ctx, key, reconcile)
+	return h.tracker.Observe(controller.WithEventRecorder(source.WithScheme(ctx, h.scheme), h.recorder), key, reconcile)
 }
 
 func (h *host) Add(hook intercept.Hook) { h.hooks = append(h.hooks, hook) }

@@ -70,7 +70,12 @@ type Explanation struct {
 	// Wakes holds the latest eight, oldest first. Those that a pass has seen are
 	// kept only while they are among the tracker's last few thousand.
 	Wakes []Cause `json:"wakes"`
+	// Sets holds those of package apply, sorted by name.
+	Sets []SetStatus `json:"sets,omitempty"`
 }
+
+// A SetStatus has the name of a set, its connection, and its Children as apply.Set.Children last gave them.
+type SetStatus = source.SetStatus
 
 // A ReferenceStatus says what a read of a dependency would give now.
 type ReferenceStatus struct {
@@ -92,8 +97,13 @@ func (t *Tracker) Explain(key types.NamespacedName) (Explanation, bool) {
 	subscriptions, wakes, found := t.inspect(key)
 	explanation := Explanation{Observer: key, Wakes: causesOf(wakes)}
 	for _, s := range subscriptions {
-		explanation.References = append(explanation.References, statusOf(s))
+		if set, ok := s.(source.Set); ok {
+			explanation.Sets = append(explanation.Sets, set.Status())
+		} else {
+			explanation.References = append(explanation.References, statusOf(s))
+		}
 	}
+	slices.SortFunc(explanation.Sets, func(a, b SetStatus) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortFunc(explanation.References, func(a, b ReferenceStatus) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace),
 			cmp.Compare(a.Name, b.Name), cmp.Compare(a.Selector, b.Selector), cmp.Compare(a.Shape, b.Shape),

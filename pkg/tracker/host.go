@@ -51,3 +51,23 @@ func (p *pass) prepareAndDepend(q source.Query, prepare source.Prepare) (source.
 	}
 	return p.depend(q, false)
 }
+
+func (p *pass) Doubt(err error) {
+	p.observer.tracker.mu.Lock()
+	defer p.observer.tracker.mu.Unlock()
+	if p.doubt == nil {
+		p.doubt = err
+	}
+}
+
+func (p *pass) Doubted() error {
+	p.observer.tracker.mu.Lock()
+	defer p.observer.tracker.mu.Unlock()
+	return p.doubt
+}
+
+func (p *pass) AtEnd(do func()) {
+	p.observer.tracker.mu.Lock()
+	defer p.observer.tracker.mu.Unlock()
+	p.atEnd = append(p.atEnd, do)
+}

@@ -19,7 +19,7 @@ import (
 func GetLive[T any, R Ref](ctx context.Context, ref R) (*T, error) {
 	values, err := fetch[T](ctx, referenceOf(ref), one)
 	if err != nil {
-		return nil, err
+		return nil, source.NoteRead(ctx, err)
 	}
 	return values[0], nil
 }
@@ -27,7 +27,8 @@ func GetLive[T any, R Ref](ctx context.Context, ref R) (*T, error) {
 // ListLive is to List as GetLive is to Get. It reads in pages, and needs the
 // right to list.
 func ListLive[T any](ctx context.Context, ref Reference) ([]*T, error) {
-	return fetch[T](ctx, referenceOf(ref), many)
+	values, err := fetch[T](ctx, referenceOf(ref), many)
+	return values, source.NoteRead(ctx, err)
 }
 
 func listLive(ctx context.Context, q source.Query) ([]*shape.Object, error) {

@@ -16,9 +16,11 @@ type pass struct {
 	// causes is fixed when the pass begins.
 	causes []record
 
-	// reads and over are guarded by the tracker's mutex.
+	// The tracker's mutex guards these.
 	reads int
 	over  bool
+	doubt error
+	atEnd []func()
 }
 
 func (p *pass) Value(key any) any {
@@ -69,6 +71,13 @@ func (p *pass) end(complete bool) {
 	o := p.observer
 	o.tracker.mu.Lock()
 	defer o.tracker.unlockAndCancel()
+	for len(p.atEnd) > 0 {
+		next := p.atEnd[0]
+		p.atEnd = p.atEnd[1:]
+		o.tracker.unlockAndCancel()
+		next()
+		o.tracker.mu.Lock()
+	}
 	p.over = true
 	o.incomplete = o.incomplete || !complete
 	if o.passes--; o.passes > 0 {

@@ -38,7 +38,7 @@ func rejection(subscription source.Subscription) error {
 func Get[T any, R Ref](ctx context.Context, ref R) (*T, error) {
 	s, err := shape.Struct[T]()
 	if err != nil {
-		return nil, failure.Tracked(err)
+		return nil, readError(ctx, err)
 	}
 	value, err := read(ctx, referenceOf(ref), s)
 	typed, _ := value.(*T) // nil on error
@@ -58,7 +58,7 @@ func Get[T any, R Ref](ctx context.Context, ref R) (*T, error) {
 func Field[R Ref](ctx context.Context, ref R, path string) (any, error) {
 	s, err := shape.Field(path)
 	if err != nil {
-		return nil, failure.Tracked(err)
+		return nil, readError(ctx, err)
 	}
 	return read(ctx, referenceOf(ref), s)
 }
@@ -69,14 +69,19 @@ func Field[R Ref](ctx context.Context, ref R, path string) (any, error) {
 func List[T any](ctx context.Context, ref Reference) ([]*T, error) {
 	s, err := shape.Struct[T]()
 	if err != nil {
-		return nil, failure.Tracked(err)
+		return nil, readError(ctx, err)
 	}
 	objects, err := look(ctx, referenceOf(ref), many, s, source.Subscription.List)
 	if err != nil {
-		return nil, failure.Tracked(err)
+		return nil, readError(ctx, err)
 	}
 	values, err := valuesOf[T](objects)
-	return values, failure.Tracked(err)
+	return values, readError(ctx, err)
+}
+
+// readError returns the error of a tracked read of data, which may be nil, as its caller gets it.
+func readError(ctx context.Context, err error) error {
+	return source.NoteRead(ctx, failure.Tracked(err))
 }
 
 func subscribe(ctx context.Context, ref reference, want arity, s shape.Shape) (source.Subscription, error) {
@@ -132,9 +137,9 @@ func read(ctx context.Context, ref reference, s shape.Shape) (any, error) {
 		err = ref.checkUID(object)
 	}
 	if err != nil {
-		return nil, failure.Tracked(err)
+		return nil, readError(ctx, err)
 	}
-	return object.Value, failure.Tracked(object.Err)
+	return object.Value, readError(ctx, object.Err)
 }
 
 // maxMisfitsNamed keeps the error short enough for a condition's message.

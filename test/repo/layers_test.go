@@ -10,7 +10,7 @@ import (
 )
 
 // layers are the folders of internal/, from the top down.
-var layers = []string{"testenv", "gen", "envbinding", "host", "engine", "kube", "failure"}
+var layers = []string{"testenv", "gen", "envbinding", "host", "apply", "engine", "kube", "failure"}
 
 func TestImportsPointDownTheLayersOfInternal(t *testing.T) {
 	layerOf := func(name string) int {

@@ -260,6 +260,9 @@ func (s *Source) apply(edit func()) []wake {
 		}
 		sub.refresh(current)
 		for _, change := range sub.owed {
+			if !sub.query.Wakes(change) {
+				continue
+			}
 			wakes = append(wakes, wake{sub, change})
 			if o, ok := sub.subscriber.(source.Observer); ok {
 				s.woken.Insert(o.Observer())

@@ -3,6 +3,8 @@ package source
 import (
 	"context"
 	"errors"
+
+	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // A Handle holds a Source. duck.InformerFactory is defined as this type, so
@@ -89,6 +91,25 @@ func Leave(ctx context.Context, h *Handle) context.Context {
 func Given(ctx context.Context) bool {
 	h, ok := ctx.Value(providerKey{}).(*holder)
 	return ok && !h.left
+}
+
+// Bare returns the context for a request that a connection makes itself. A transport in its
+// configuration finds no target there to follow again, and no factory to tell of a write again.
+func Bare(ctx context.Context) context.Context {
+	return context.WithValue(WithTarget(ctx, Target{}), providerKey{}, struct{}{})
+}
+
+type schemeKey struct{}
+
+// WithScheme returns a context that holds the scheme of a host framework's Go types.
+func WithScheme(ctx context.Context, scheme *runtime.Scheme) context.Context {
+	return context.WithValue(ctx, schemeKey{}, scheme)
+}
+
+// Scheme returns that of ctx, or nil.
+func Scheme(ctx context.Context) *runtime.Scheme {
+	scheme, _ := ctx.Value(schemeKey{}).(*runtime.Scheme)
+	return scheme
 }
 
 type tenantKey struct{}

@@ -4,6 +4,10 @@ import (
 	"context"
 	"errors"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
+
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -18,6 +22,30 @@ type Pass interface {
 	Judge(ctx context.Context, q Query, prepare Prepare) error
 	// Depend makes a query that has been judged a dependency.
 	Depend(q Query, prepare Prepare) (Subscription, error)
+	// Doubt says that the pass may not know all that it should, because of an error. No set is
+	// pruned after that. Doubted returns the first such error, or nil.
+	Doubt(error)
+	Doubted() error
+	// AtEnd has a function called when the pass has ended, before its dependencies are replaced.
+	AtEnd(func())
+}
+
+// NoteRead tells the pass of ctx, if there is one, how a read has ended, and returns err. That
+// an object, a kind or a field is missing is an answer, and any other error leaves a doubt.
+func NoteRead(ctx context.Context, err error) error {
+	if err != nil && !isAnswer(err) && PassOf(ctx) != nil {
+		PassOf(ctx).Doubt(err)
+	}
+	return err
+}
+
+func isAnswer(err error) bool {
+	reason := failure.Judge(err).Reason
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && reason == failure.NotFound && failure.ReasonOf(err) == "" {
+		// A gateway's 404 names no object, unless client-go has made the Status up.
+		return status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != "" && !apierrors.IsUnexpectedServerError(status)
+	}
+	return reason == failure.NotFound || reason == failure.UnknownKind || reason == failure.FieldMissing
 }
 
 // A Prepare is called before an observer subscribes to a query that it does not have yet,

@@ -49,6 +49,19 @@ type Query struct {
 	Stock plan.Width
 	// Fields is the text of a field selector. Only Fetch and an informer's Origin take one.
 	Fields string
+	// Set is not nil in a query for the children of a set, whose selector is one key=value. All such
+	// queries with one key may share a watch of every object that has the key.
+	Set Filter
+}
+
+// A Filter says which changes of an object are owed a wake. It must not block.
+type Filter interface {
+	Wakes(Query, Change) bool
+}
+
+// Wakes reports whether the query's subscriber is to hear of a change.
+func (q Query) Wakes(change Change) bool {
+	return q.Set == nil || change.Old == nil && change.New == nil || q.Set.Wakes(q, change)
 }
 
 // Verb returns the one that a live read of the query needs.

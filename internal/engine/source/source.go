@@ -6,6 +6,8 @@ package source
 import (
 	"context"
 
+	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -35,6 +37,17 @@ type Connection interface {
 	Fetch(context.Context, Query) ([]*shape.Object, error)
 	// RESTMapping resolves a kind, and may wait for discovery.
 	RESTMapping(context.Context, schema.GroupVersionKind) (*meta.RESTMapping, error)
+	// Write returns the server's answer in JSON, and no later read gives anything older. Unlike
+	// the other methods it returns the server's refusal as it is, as an apierrors.APIStatus.
+	Write(context.Context, Request) ([]byte, error)
+}
+
+// A Request is a write to one object.
+type Request struct {
+	Kind schema.GroupVersionKind
+	// Namespace is empty for a cluster-scoped kind.
+	Namespace, Name string
+	kubeapi.Change
 }
 
 // A Source is the factory's own connection, and leads to its others.

@@ -43,6 +43,11 @@ func Provider(ctx context.Context) metric.MeterProvider {
 	return otel.GetMeterProvider()
 }
 
+// Meter returns the one that all of duckwatch's instruments belong to.
+func Meter(provider metric.MeterProvider) metric.Meter {
+	return provider.Meter("github.com/duckwatch/duckwatch")
+}
+
 // running holds, as keys, the numbers of the engines that have not been closed.
 var running sync.Map
 
@@ -77,7 +82,7 @@ type Gauges struct {
 
 // New registers the instruments. They call read until Close.
 func New(provider metric.MeterProvider, read func() Gauges) (*Metrics, error) {
-	meter := provider.Meter("github.com/duckwatch/duckwatch")
+	meter := Meter(provider)
 	m := &Metrics{}
 	var errs []error
 	var all []metric.Observable

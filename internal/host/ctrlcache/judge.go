@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/host/ondemand"
 )
 
@@ -48,13 +49,18 @@ func (c judgedClient) judgeGet(ctx context.Context, key client.ObjectKey, object
 }
 
 func (c judgedClient) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
-	if err := c.judgeGet(ctx, key, out); err != nil {
-		return err
+	err := c.judgeGet(ctx, key, out)
+	if err == nil {
+		err = c.Client.Get(ctx, key, out, opts...)
 	}
-	return c.Client.Get(ctx, key, out, opts...)
+	return source.NoteRead(ctx, err)
 }
 
 func (c judgedClient) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
+	return source.NoteRead(ctx, c.list(ctx, out, opts))
+}
+
+func (c judgedClient) list(ctx context.Context, out client.ObjectList, opts []client.ListOption) error {
 	gvk, err := c.GroupVersionKindFor(out)
 	if err != nil {
 		return err
@@ -77,8 +83,9 @@ type judgedSubResource struct {
 }
 
 func (s judgedSubResource) Get(ctx context.Context, object, out client.Object, opts ...client.SubResourceGetOption) error {
-	if err := s.of.judgeGet(ctx, client.ObjectKeyFromObject(object), object); err != nil {
-		return err
+	err := s.of.judgeGet(ctx, client.ObjectKeyFromObject(object), object)
+	if err == nil {
+		err = s.SubResourceClient.Get(ctx, object, out, opts...)
 	}
-	return s.SubResourceClient.Get(ctx, object, out, opts...)
+	return source.NoteRead(ctx, err)
 }

@@ -66,6 +66,10 @@ func (k *kind) read(ctx context.Context, from func(reader) error) error {
 
 // Get waits for an answer that is no older than the process's own writes.
 func (c *Cache) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {
+	return source.NoteRead(ctx, c.get(ctx, key, out, opts))
+}
+
+func (c *Cache) get(ctx context.Context, key client.ObjectKey, out client.Object, opts []client.GetOption) error {
 	k, err := c.kindOf(out, false)
 	if err != nil {
 		return err
@@ -79,6 +83,10 @@ func (c *Cache) Get(ctx context.Context, key client.ObjectKey, out client.Object
 
 // List waits as Get does.
 func (c *Cache) List(ctx context.Context, out client.ObjectList, opts ...client.ListOption) error {
+	return source.NoteRead(ctx, c.list(ctx, out, opts))
+}
+
+func (c *Cache) list(ctx context.Context, out client.ObjectList, opts []client.ListOption) error {
 	k, err := c.kindOf(out, true)
 	if err != nil {
 		return err

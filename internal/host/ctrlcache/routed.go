@@ -99,7 +99,7 @@ type routedReader struct {
 }
 
 func (r routedReader) with(ctx context.Context, use func(client.Reader) error) error {
-	return route(ctx, r.router, r.own, func(c client.Client) client.Reader { return c }, use)
+	return source.NoteRead(ctx, route(ctx, r.router, r.own, func(c client.Client) client.Reader { return c }, use))
 }
 
 func (r routedReader) Get(ctx context.Context, key client.ObjectKey, out client.Object, opts ...client.GetOption) error {

@@ -100,7 +100,11 @@ func (d Denial) Advice() string {
 	case d.Cause != "":
 		return "forbidden: " + d.Cause
 	}
-	advice := "forbidden; grant get, list and watch on it to " + cmp.Or(d.User, "the controller's identity")
+	verbs := "get, list and watch"
+	if d.Verb == "create" || d.Verb == "patch" || d.Verb == "delete" {
+		verbs = d.Verb
+	}
+	advice := "forbidden; grant " + verbs + " on it to " + cmp.Or(d.User, "the controller's identity")
 	if d.Remark != "" {
 		advice += " (" + d.Remark + ")"
 	}

@@ -106,8 +106,9 @@ type request struct {
 	path   []string
 	query  url.Values
 	header http.Header
-	// body makes the request a POST.
-	body []byte
+	// method is GET if it is empty.
+	method string
+	body   []byte
 	// patience bounds the wait for the response's header. Unless the response
 	// is endless, it bounds each silence in the body too.
 	patience time.Duration
@@ -130,13 +131,9 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	target.Path = strings.TrimSuffix(target.Path, "/") + "/" + strings.Join(r.path, "/")
 	target.RawPath = ""
 	target.RawQuery = r.query.Encode()
-	method := http.MethodGet
-	if r.body != nil {
-		method = http.MethodPost
-	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
-	req, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(r.body))
+	req, err := http.NewRequestWithContext(ctx, r.method, target.String(), bytes.NewReader(r.body))
 	if err != nil {
 		cancel(nil)
 		return nil, err

@@ -28,6 +28,7 @@ func (c *Client) NamesAllowed(ctx context.Context, resource schema.GroupResource
 	resp, err := c.do(ctx, request{
 		path:     []string{"apis", authorizationv1.GroupName, "v1", "selfsubjectrulesreviews"},
 		header:   http.Header{"Accept": {"application/json"}, "Content-Type": {"application/json"}},
+		method:   http.MethodPost,
 		body:     body,
 		patience: c.stall,
 	})

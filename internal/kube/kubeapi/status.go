@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	maxErrorBody  = 16 << 10
+	// The refusal of a write may quote a whole pod template, twice.
+	maxErrorBody  = 1 << 20
 	maxErrorText  = 200
 	protobufMagic = "k8s\x00"
 )

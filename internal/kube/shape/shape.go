@@ -36,6 +36,8 @@ type Decoding struct {
 	AnyCase bool
 	// Transform, if set, is given each value, and returns what is kept instead.
 	Transform func(any) (any, error)
+	// Decode, if set, makes each value from the object's whole JSON, which it must not keep.
+	Decode func(document []byte) (any, error)
 }
 
 // Decoded returns the shape whose values are pointers to the struct type t. Shapes
@@ -43,6 +45,7 @@ type Decoding struct {
 func Decoded(t reflect.Type, d *Decoding) Shape { return Shape{structType: t, decoding: d} }
 
 func (s Shape) keepsManagedFields() bool { return s.decoding != nil && s.decoding.ManagedFields }
+func (s Shape) decodesItself() bool      { return s.decoding != nil && s.decoding.Decode != nil }
 func (s Shape) matchesAnyCase() bool     { return s.decoding != nil && s.decoding.AnyCase }
 
 // readsLoosely is false for the objects of a client, which may be written back.
@@ -86,6 +89,10 @@ func (s Shape) String() string {
 // OnlyMetadata reports whether the shape can be read from an object's metadata.
 func (s Shape) OnlyMetadata() bool { return s.plan().onlyMetadata }
 
+// NeedsServer reports whether the shape must have objects just as the server sends them. Another's
+// informer may have stripped their managedFields, or have a selector.
+func (s Shape) NeedsServer() bool { return s.decodesItself() }
+
 // Native reports whether the shape is the Go type that Kubernetes itself has for
 // a kind, and so can be read from protobuf.
 func (s Shape) Native(kind schema.GroupVersionKind) bool {
@@ -110,14 +117,14 @@ type plan struct {
 
 var (
 	metadataPlan = &plan{keep: selection{}, onlyMetadata: true}
-	// A selection goes by exact names, so this one keeps everything.
-	anyCasePlan = &plan{hasStatus: true}
+	// wholePlan keeps everything, for the shapes that a selection by exact names cannot serve.
+	wholePlan = &plan{hasStatus: true}
 )
 
 func (s Shape) plan() *plan {
 	switch {
-	case s.matchesAnyCase():
-		return anyCasePlan
+	case s.matchesAnyCase(), s.decodesItself():
+		return wholePlan
 	case s.structType != nil:
 		return planOf(s.structType)
 	case s.path != "":

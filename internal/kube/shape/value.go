@@ -112,6 +112,9 @@ func readStruct(doc []byte, s Shape) (value any, err error) {
 			value, err = nil, errPanicked
 		}
 	}()
+	if s.decodesItself() {
+		return s.decoding.Decode(doc)
+	}
 	t := s.structType
 	value = reflect.New(t).Interface()
 	if s.matchesAnyCase() {

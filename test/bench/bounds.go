@@ -57,9 +57,11 @@ func bounds(s size) []bound {
 	inProportion := func(work string) bound {
 		return grows("The server's CPU for those, against that for a tenth of them", work+"-tenth", work, serverCPU, 10*noise)
 	}
+	shops := fleets(s)[0].title
 	return []bound{
 		furtherUnread,
 		fewRequests("operator-names"), inProportion("operator-names"), fewRequests("operator-selectors"), inProportion("operator-selectors"),
+		atMost(shops, "sets", restWrites, 0), atMost(shops, "sets", restartWrites, 0), atMost(shops, "sets", perRepair, 1),
 		atMost(packedSecrets, "secrets-packed", repeated, 0), atMost(packedSecrets, "secrets-packed", watches, watchBound),
 		atMost(spreadSecrets, "secrets-spread", repeated, 0), atMost(spreadSecrets, "secrets-spread", watches, watchBound),
 		tenfold(kept), tenfold(received),

@@ -53,10 +53,12 @@ func (m metric) format(v float64) string {
 	switch m {
 	case kept, peak, resident, residentGrowth, perUnread, received, perRef, perWoken, perStack:
 		return formatBytes(v)
-	case requests, downloads, watches, passes, wakes, repeated, failures, leftOver:
+	case requests, downloads, watches, passes, wakes, repeated, failures, leftOver, firstWrites, firstEvents, restWrites, restartWrites:
 		return count(int(math.Round(v)))
 	case share:
 		return round(100*v) + "%"
+	case perRepair:
+		return round(v)
 	case perMinute:
 		return strconv.FormatFloat(v, 'f', 2, 64)
 	case growth:

@@ -48,6 +48,13 @@ const (
 	failures       metric = "failed reads"
 	slowest        metric = "slowest"
 	growth         metric = "growth"
+	firstWrites    metric = "writes"
+	firstEvents    metric = "events"
+	restWrites     metric = "writes at rest"
+	perRestPass    metric = "CPU of a pass at rest"
+	perRepair      metric = "writes for a repair"
+	restartWrites  metric = "writes after a restart"
+	restartTime    metric = "time of a restart"
 )
 
 type figures map[metric]float64

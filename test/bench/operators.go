@@ -151,16 +151,18 @@ func startWorks(s size) (all []work) {
 	}{{"operator-start", &corev1.Secret{}}, {"operator-start-on-demand", nil}} {
 		o := own.reader(own.count, each.owned)
 		all = append(all, work{name: each.name, seeds: own.seeds(), want: o.answer, contenders: onBothManagers(func(t *trial, newManager newManager) string {
-			t.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-				return testenv.RoundTripFunc(func(r *http.Request) (*http.Response, error) {
-					time.Sleep(startLatency)
-					return next.RoundTrip(r)
-				})
-			})
+			t.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return delayed(next, startLatency) })
 			return o.meter(t, newManager, hooks{}).answer
 		})})
 	}
 	return all
+}
+
+func delayed(next http.RoundTripper, latency time.Duration) http.RoundTripper {
+	return testenv.RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+		time.Sleep(latency)
+		return next.RoundTrip(r)
+	})
 }
 
 // firstReadWorks read every ConfigMap of a namespace once, with no informer, at two sizes.

@@ -69,6 +69,10 @@ func comparisons(s size) []comparison {
 	addOperator("operator-pods-updates", littleCPU)
 	addOperator("operator-start", goal{elapsed, 1 / 3.0})
 	addOperator("operator-start-on-demand", goal{elapsed, 1 / 3.0})
+	for _, f := range fleets(s) {
+		add(f.title, f.name, ours, createOrUpdate, goal{elapsed, 1}, goal{kept, 1 / 1.2})
+		add("The same", f.name, ours, alwaysApply, goal{elapsed, 1})
+	}
 	add(packedSecrets, "secrets-packed", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
 	add(spreadSecrets, "secrets-spread", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
 	add(manyIdentities(s), "identities", ours, factoryEach, goal{perRef, 1}, goal{perStack, 1}, goal{perMinute, 1})
@@ -135,6 +139,7 @@ func sections(r results, s size) []section {
 		{"curve", curveTable(r)},
 		{"losses", lossTable(r, s)},
 		{"reads", readTable(r, s)},
+		{"sets", setTable(r, s)},
 		{"cost", costTable(r)},
 		{"index", indexTable(r, s)},
 		{"scale", scaleTable(r, s)},
@@ -240,6 +245,14 @@ func readTable(r results, s size) string {
 		if _, metered := r.figure(title[0], ours, elapsed); metered {
 			g.add(r, title[0], title[1], oursSmall, ours, tuned, stockManager, defaultCache, knative, dynamics, metadatas)
 		}
+	}
+	return g.table("Work")
+}
+
+func setTable(r results, s size) string {
+	g := grid{metrics: []metric{elapsed, cpu, serverCPU, kept, resident, firstWrites, firstEvents, restWrites, perRestPass, perRepair, restartWrites, restartTime}}
+	for _, f := range fleets(s) {
+		g.add(r, f.name, f.title, ours, createOrUpdate, alwaysApply)
 	}
 	return g.table("Work")
 }

@@ -97,6 +97,8 @@ func lines(n int, line func(i int) string) string {
 // traffic counts what a contender asks of the server.
 type traffic struct {
 	requests, lists, impersonated, received atomic.Int64
+	// events counts the writes of Events, and writes all others.
+	writes, events atomic.Int64
 	// refuseStreaming answers as a server without streaming lists does.
 	refuseStreaming bool
 
@@ -167,6 +169,11 @@ func (c *countingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	c.traffic.requests.Add(1)
 	if r.Header.Get("Impersonate-User") != "" {
 		c.traffic.impersonated.Add(1)
+	}
+	if r.Method != http.MethodGet && strings.Contains(r.URL.Path, "/events") {
+		c.traffic.events.Add(1)
+	} else if r.Method != http.MethodGet {
+		c.traffic.writes.Add(1)
 	}
 	query := r.URL.Query()
 	if c.traffic.refuseStreaming && query.Has("sendInitialEvents") {

@@ -62,7 +62,7 @@ const (
 // need less come first.
 func works(s size) []work {
 	n := int(s)
-	all := append(slices.Concat([]work{bindingsWork(s.of(2000))}, secretWorks(s), operatorWorks(s)),
+	all := append(slices.Concat([]work{bindingsWork(s.of(2000))}, secretWorks(s), operatorWorks(s), setWorks(s)),
 		selectorWork(s.of(10_000)),
 		exactWork(s.of(100_000)),
 		unreadWork(s.of(10_000)),

@@ -6,6 +6,9 @@ import (
 	"os"
 	"testing"
 
+	"github.com/go-logr/logr"
+	ctrl "sigs.k8s.io/controller-runtime"
+
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
@@ -14,8 +17,8 @@ import (
 
 var (
 	env *testenv.Env
-	// shops and chains are the parents' kinds, and widgets one for children. The garbage collector knows them from its start.
-	shops, chains, widgets testenv.CRD
+	// shops and chains are the parents' kinds, and the others for children. The garbage collector knows them from its start.
+	shops, chains, widgets, databases testenv.CRD
 )
 
 type suite struct{ *testing.M }
@@ -25,13 +28,17 @@ func (s suite) Run() (code int) {
 		shops = env.InstallCRD(t, testenv.CRD{Kind: "Shop"})
 		chains = env.InstallCRD(t, testenv.CRD{Kind: "Chain", ClusterScoped: true})
 		widgets = env.InstallCRD(t, testenv.CRD{Kind: "Widget", Versions: []string{"v1", "v2"}})
+		databases = env.InstallCRD(t, testenv.CRD{Kind: "Database", Status: true})
 		env.StartControllerManager(t)
 		code = s.M.Run()
 	})
 	return max(code, setup)
 }
 
-func TestMain(m *testing.M) { os.Exit(testenv.Main(suite{m}, &env)) }
+func TestMain(m *testing.M) {
+	ctrl.SetLogger(logr.Discard())
+	os.Exit(testenv.Main(suite{m}, &env))
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()

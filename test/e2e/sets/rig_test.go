@@ -185,6 +185,16 @@ func (r *rig) does(action apply.Action, name string) {
 	r.until(func(string) bool { return slices.Contains(r.actions(), string(action)+" "+name) })
 }
 
+// fails makes passes until one is not pending, and checks its reason and its text.
+func (r *rig) fails(reason string, parts ...string) {
+	r.t.Helper()
+	r.until(func(got string) bool { return got != "Pending" })
+	if got := tracker.Reason(r.err); got != reason {
+		r.t.Fatalf("the pass ended on %q, and not on %q: %v", got, reason, r.err)
+	}
+	r.says(parts...)
+}
+
 func (r *rig) actions() (all []string) {
 	for _, child := range r.children {
 		all = append(all, string(child.Action)+" "+child.Name)

@@ -91,6 +91,9 @@ func (o ownership) lostOf(at fieldpath.Path, wanted, current any) []fieldpath.Pa
 	}
 	// An entry spells an atomic map or list as it does one whose every part has been lost.
 	intact := isMember && below.ours.Empty() && below.others.Empty()
+	if intact && current == nil {
+		return nil // a writer's removal would show in the entry, so this is a webhook's
+	}
 	switch wanted := wanted.(type) {
 	case content:
 		current, _ := current.(content)

@@ -36,3 +36,4 @@ go tool controller-gen crd paths="$api" output:crd:dir=config/crd
 
 hack/update-ducks.sh
 examples/knative/generate.sh
+examples/stack/generate.sh

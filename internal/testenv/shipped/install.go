@@ -3,6 +3,7 @@
 package shipped
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -18,7 +19,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	yamlutil "k8s.io/apimachinery/pkg/util/yaml"
-	"k8s.io/client-go/restmapper"
 	"sigs.k8s.io/yaml"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"
@@ -37,7 +37,6 @@ type Installation struct {
 
 	env         *testenv.Env
 	config      string
-	mapper      meta.RESTMapper
 	aggregating sync.Mutex
 	// managed says that a real controller manager aggregates the ClusterRoles.
 	managed bool
@@ -60,11 +59,9 @@ func install(t testenv.TB, env *testenv.Env, managed bool) *Installation {
 	t.Helper()
 	root, err := testenv.Root()
 	must(t, err)
-	groups, err := restmapper.GetAPIGroupResources(env.Kube.Discovery())
-	must(t, err)
 	in := &Installation{
 		Client: versioned.NewForConfigOrDie(env.Config()),
-		env:    env, managed: managed, config: filepath.Join(root, "config"), mapper: restmapper.NewDiscoveryRESTMapper(groups),
+		env:    env, managed: managed, config: filepath.Join(root, "config"),
 	}
 
 	// Strict, since any other field would make kustomize render something else.
@@ -96,18 +93,22 @@ func install(t testenv.TB, env *testenv.Env, managed bool) *Installation {
 func (in *Installation) Apply(t testenv.TB, files ...string) {
 	t.Helper()
 	for _, file := range files {
-		objects, err := ReadObjects(filepath.Join(in.config, file))
-		must(t, err)
-		for _, object := range objects {
-			kind := object.GroupVersionKind()
-			mapping, err := in.mapper.RESTMapping(kind.GroupKind(), kind.Version)
-			must(t, err)
-			_, err = in.env.Dynamic.Resource(mapping.Resource).Namespace(object.GetNamespace()).
-				Apply(t.Context(), object.GetName(), object, metav1.ApplyOptions{FieldManager: "kubectl"})
-			must(t, err)
-		}
+		applyFile(t, in.env, "", filepath.Join(in.config, file))
 	}
 	in.aggregate(t)
+}
+
+// applyFile puts the objects that name no namespace into the given one.
+func applyFile(t testenv.TB, env *testenv.Env, namespace, path string) {
+	t.Helper()
+	objects, err := ReadObjects(path)
+	must(t, err)
+	for _, object := range objects {
+		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
+		_, err = env.Dynamic.Resource(resource).Namespace(cmp.Or(object.GetNamespace(), namespace)).
+			Apply(t.Context(), object.GetName(), object, metav1.ApplyOptions{FieldManager: "kubectl"})
+		must(t, err)
+	}
 }
 
 // ReadObjects returns those of a YAML file.

@@ -72,7 +72,8 @@ cluster: controlplane ## Run a control plane until Ctrl-C, and print its kubecon
 	@exec bin/cluster
 
 .PHONY: demo
-demo: controlplane build ## Show the controller following a kind that it was not compiled for
+demo: controlplane build ## Show a controller following a kind that it was not compiled for, then a repair and a prune
+	go build -o bin/stack ./examples/stack
 	go run ./hack/demo
 
 ##@ Test
@@ -185,7 +186,7 @@ bin/apidiff:
 
 .PHONY: clean
 clean: ## Remove this project's programs from bin/
-	rm -f bin/controller bin/cluster bin/bench
+	rm -f bin/controller bin/stack bin/cluster bin/bench
 
 .PHONY: distclean
 distclean: ## Remove all of bin/, with the control plane and the linter

@@ -1,6 +1,7 @@
 // Command demo runs the real controller, with only the shipped rights, against a
-// real API server, and walks one EnvBinding through its life. It exits 0 only if
-// it has observed every step. Run it with `make demo`.
+// real API server, and walks one EnvBinding through its life. It then has
+// examples/stack repair and prune. It exits 0 only if it has observed every step.
+// Run it with `make demo`.
 package main
 
 import (
@@ -81,11 +82,9 @@ func walk(t testenv.TB) {
 	d.see(d.gone)
 	d.see(d.watches(0))
 
-	d.do("Send the controller SIGTERM", func() {})
-	if code := d.controller.Stop(t); code != 0 {
-		t.Fatalf("the controller exited with %d", code)
-	}
-	d.print("it exited with 0")
+	d.stop("the controller", d.controller)
+
+	d.repairAndPrune()
 	fmt.Println("\nEvery step was observed.")
 }
 
@@ -102,17 +101,13 @@ type demo struct {
 
 func start(t testenv.TB) *demo {
 	d := &demo{t: t}
-	root, err := testenv.Root()
-	d.must(err)
-	program := filepath.Join(root, "bin", "controller")
-	if _, err := os.Stat(program); err != nil {
-		t.Fatalf("%v; run `make demo`, which builds it", err)
-	}
+	program := d.program("controller")
 
 	d.do("Start etcd and kube-apiserver, and apply config/", func() {
 		d.env = testenv.New(t)
 		d.Installation = shipped.Install(t, d.env)
 		d.env.CreateNamespace(t, namespace)
+		var err error
 		d.original, err = d.env.Kube.AppsV1().Deployments(namespace).Create(t.Context(), shipped.Deployment("web"), metav1.CreateOptions{})
 		d.must(err)
 	})
@@ -126,6 +121,24 @@ func start(t testenv.TB) *demo {
 	})
 	d.print("running as " + d.Identity.User)
 	return d
+}
+
+func (d *demo) program(name string) string {
+	root, err := testenv.Root()
+	d.must(err)
+	path := filepath.Join(root, "bin", name)
+	if _, err := os.Stat(path); err != nil {
+		d.t.Fatalf("%v; run `make demo`, which builds it", err)
+	}
+	return path
+}
+
+func (d *demo) stop(name string, process *testenv.Process) {
+	d.do("Send "+name+" SIGTERM", func() {})
+	if code := process.Stop(d.t); code != 0 {
+		d.t.Fatalf("%s exited with %d", name, code)
+	}
+	d.print("it exited with 0")
 }
 
 func (d *demo) do(title string, action func()) {

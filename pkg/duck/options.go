@@ -83,7 +83,7 @@ func WithConnectionLimit(n int) Option {
 }
 
 // WithByteLimit sets how many bytes the objects of tracked reads may take, as estimated from
-// the encoded size of what is kept. Past it, the heaviest references of the tenant that holds
+// the size of what is kept. Past it, the heaviest references of the tenant that holds
 // most get ErrRefused until there is room. The reads of a manager's client, of the bridge and
 // of child controllers are neither counted nor refused. Zero sets no limit.
 //

@@ -3,10 +3,13 @@ package shape
 import (
 	stdjson "encoding/json"
 	"errors"
+	"math"
 	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
 )
 
 // The errors of Raw.As for a shape that the format which was asked for cannot
@@ -16,12 +19,24 @@ var (
 	ErrNeedsJSON    = errors.New("the shape cannot be read from protobuf")
 )
 
+// Each field path keeps its own copy of what it matches, and any number of them can match the same
+// large value. All are decoded before the limit on cached bytes hears of the object, so past
+// maxMatched only those are that need no more than smallDoc of it.
+const (
+	maxMatched = 8 << 20
+	smallDoc   = 4 << 10
+	// bytesPerValue is about what a value takes in a map or a slice, however short its JSON is.
+	bytesPerValue = 64
+)
+
 // A Raw is an object of a response that has been read as far as its identity. It
 // is good only until the response is read on.
 type Raw struct {
 	identity   *Object
 	size, kept int
-	decoder    *Decoder
+	// matched estimates the bytes of the values that field paths have made of it.
+	matched int
+	decoder *Decoder
 	// The object is in protobuf if that is set, and otherwise in the scratch's doc.
 	scratch  *scratch
 	protobuf []byte
@@ -33,7 +48,8 @@ func (r *Raw) Identity() *Object { return r.identity }
 // Size returns how many bytes the object took in the response.
 func (r *Raw) Size() int { return r.size }
 
-// Kept estimates the bytes of the values that As has made of it, by their encoded size.
+// Kept estimates the bytes of the values that As has made of it, by their encoded size, or for a
+// field path by what it decodes to if that is more.
 func (r *Raw) Kept() int { return r.kept }
 
 // As decodes the object into a shape. Its error is ErrOnlyMetadata, ErrNeedsJSON
@@ -72,9 +88,18 @@ func (r *Raw) As(s Shape) (*Object, error) {
 	second.writeTypeMember(p.keep, "apiVersion", apiVersion)
 	second.writeTypeMember(p.keep, "kind", kind)
 	second.doc = append(second.doc, '}')
-	r.kept += len(second.doc)
 	o := *r.identity
+	if s.path != "" && r.matched > maxMatched && len(second.doc) > smallDoc {
+		o.Err = failure.New(failure.Refused, "reference refused: the field paths that read this version of %s %q already keep more than %d MiB of it; read fewer or smaller fields",
+			d.kind, o.key(), maxMatched>>20)
+		return &o, nil
+	}
 	p.fill(second, &o)
+	matched := 0
+	if s.path != "" {
+		matched = weigh(o.Value, bytesPerValue, 1, math.MaxInt)
+	}
+	r.matched, r.kept = r.matched+matched, r.kept+max(matched, len(second.doc))
 	s.transform(d.kind, &o)
 	return &o, nil
 }

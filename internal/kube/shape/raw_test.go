@@ -3,6 +3,8 @@ package shape
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -10,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
+
+	"github.com/duckwatch/duckwatch/internal/failure"
 )
 
 var secretKind = corev1.SchemeGroupVersion.WithKind("Secret")
@@ -60,4 +64,38 @@ func TestANativeShapeIsTheSameFromProtobufAndFromJSON(t *testing.T) {
 			t.Errorf("%v: got %v", s, err)
 		}
 	}
+}
+
+// withRaw gives use the Raw of a widget that has some members.
+func withRaw(t *testing.T, members string, use func(*Raw)) {
+	t.Helper()
+	err := decoderFor(must(Field(".status"))).Single(strings.NewReader(widget("1", members)), "application/json", func(raw *Raw) error {
+		use(raw)
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestManyPathsToOneLargeValueAreRefusedAndSmallFieldsAreNot(t *testing.T) {
+	withRaw(t, `"status":{"small":"x","items":["`+strings.Repeat("x", 1<<20)+`"]}`, func(raw *Raw) {
+		for i := range 20 {
+			o := must(raw.As(must(Field(fmt.Sprintf(".status.items[0:%d]", i+1)))))
+			if refused := errors.Is(o.Err, failure.ErrRefused); refused != (i >= 8) || refused != (o.Value == nil) {
+				t.Errorf("path %d gets the error %v", i, o.Err)
+			}
+		}
+		if o := must(raw.As(must(Field(".status.small")))); o.Value != "x" || raw.Kept() > 9<<20 {
+			t.Errorf("the small field is %v (%v), and %d bytes are kept", o.Value, o.Err, raw.Kept())
+		}
+	})
+}
+
+func TestAFieldOfManyShortValuesCountsAsWhatItDecodesTo(t *testing.T) {
+	withRaw(t, `"status":[`+strings.Repeat("{},", 1000)+`{}]`, func(raw *Raw) {
+		if must(raw.As(must(Field(".status")))); raw.Kept() < 1000*48 { // an empty map takes 48 bytes
+			t.Errorf("%d bytes are counted", raw.Kept())
+		}
+	})
 }

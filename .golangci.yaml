@@ -2,6 +2,7 @@ version: "2"
 
 run:
   timeout: 30m
+  build-tags: [upgrade]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

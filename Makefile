@@ -98,6 +98,10 @@ test-e2e: controlplane controller-manager ## Run the tests that need one
 test-outside: controlplane ## Run duck-gen init outside this checkout, and its controller on a real server
 	hack/test-outside.sh
 
+.PHONY: test-upgrade
+test-upgrade: controlplane ## Upgrade from the controller of each stored format, built from its commit
+	go test -race -count 1 -timeout 20m -tags upgrade -run '^TestEachStoredFormat' $(TEST_FLAGS) ./test/e2e/envbinding
+
 .PHONY: test-versions
 test-versions: ## Run the end-to-end tests on other releases of Kubernetes, and build with the newest libraries
 	hack/test-versions.sh $(VERSIONS)

@@ -174,8 +174,9 @@ spec:
                 x-kubernetes-list-type: map
               inject:
                 description: |-
-                  Inject is EnvFrom, the default, for one envFrom entry in each container, or Env
-                  for one env entry for each variable. Server-side apply leaves the latter alone.
+                  Inject is Env for one env entry for each variable, which server-side apply leaves
+                  alone, or EnvFrom for one envFrom entry in each container. The default is Env, except
+                  where leaving envFrom would itself roll a workload, or change one of its variables.
                 enum:
                 - EnvFrom
                 - Env
@@ -297,9 +298,9 @@ spec:
             - message: 'a name that cannot be a ConfigMap''s key needs inject: Env;
                 a key has letters, digits, ''-'', ''_'' and ''.'', and does not start
                 with ''..'''
-              rule: (has(self.inject) && self.inject == 'Env') || self.env.all(e,
-                has(e.secretKey) || e.name.matches('^[-._A-Za-z0-9]+$') && e.name
-                != '.' && !e.name.startsWith('..'))
+              rule: '!has(self.inject) || self.inject == ''Env'' || self.env.all(e,
+                has(e.secretKey) || e.name.matches(''^[-._A-Za-z0-9]+$'') && e.name
+                != ''.'' && !e.name.startsWith(''..''))'
           status:
             description: Status is written by the controller.
             properties:
@@ -364,6 +365,14 @@ spec:
                   was last processed by the controller.
                 format: int64
                 type: integer
+              secretEntries:
+                description: |-
+                  SecretEntries has a hash for each secretKeyRef that the controller has put into a
+                  workload, so that it knows them even if the workload's annotation is cleared.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               secretKeys:
                 description: SecretKeys are those of the last good values that come
                   from Secrets.

@@ -13,3 +13,6 @@ rules:
 - apiGroups: [batch]
   resources: [cronjobs]
   verbs: [get, list, watch, patch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list] # to see which ConfigMaps a CronJob's Jobs still need

@@ -203,7 +203,7 @@ func (d *demo) bound(url string) observation {
 			return "", err
 		}
 		return fmt.Sprintf("the Deployment, at generation %d, gets DB_URL=%s from ConfigMap %s",
-			deployment.Generation, url, pod.Containers[0].EnvFrom[0].ConfigMapRef.Name), nil
+			deployment.Generation, url, shipped.ConfigMaps(pod.Containers[0])[0]), nil
 	}
 }
 

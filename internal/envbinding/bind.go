@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
 	"github.com/duckwatch/duckwatch/pkg/duck"
 )
@@ -46,7 +44,7 @@ func (p *pass) isSubject(entry v1alpha1.SubjectKind) bool {
 // patches what the caches show to be out of line.
 func (p *pass) bindSubjects(ctx context.Context, found subjects, next *values) []error {
 	status, errs := &p.binding.Status, []error{found.err}
-	var current *corev1.ConfigMap
+	var current *published
 	if next != nil {
 		err := p.brakeValues(*next)
 		if err == nil {
@@ -80,7 +78,7 @@ func (p *pass) bindSubjects(ctx context.Context, found subjects, next *values) [
 
 // bind gives w the current ConfigMap, and returns the one that it then has. When there is
 // no current one, w stays on the one that it has or else gets the last good one.
-func (p *pass) bind(ctx context.Context, w *workload, current *corev1.ConfigMap) (*corev1.ConfigMap, error) {
+func (p *pass) bind(ctx context.Context, w *workload, current *published) (*published, error) {
 	// Keeping also restarts the clock of a ConfigMap that w was rolled back to.
 	target := current
 	for _, name := range append(w.configMaps(p.names), p.binding.Status.ConfigMapName) {
@@ -187,7 +185,11 @@ func (p *pass) sweep(ctx context.Context, entry v1alpha1.SubjectKind) (holdsSubj
 		return false, []error{err}
 	}
 	for _, w := range workloads {
-		switch bound := len(w.configMaps(p.names)) > 0; {
+		if err := p.claimByManager(ctx, w); err != nil {
+			errs = append(errs, p.failedWrite(err))
+			continue
+		}
+		switch bound := w.isBound(p.names); {
 		case p.selection.includes(w):
 			holdsSubjects = holdsSubjects || bound
 		case bound || entry.Name != "": // a named one may only lack the handing back of its fields

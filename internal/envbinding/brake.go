@@ -52,7 +52,7 @@ func (p *pass) brakeValues(next values) error {
 	if last == nil || last.Name == p.names.of(next) {
 		return nil
 	}
-	changed := p.difference(values{last.Data, p.stored.Status.SecretKeys}, next)
+	changed := p.difference(summary{last.Data, p.stored.Status.SecretKeys}, summary{digestsOf(next.data), next.secrets})
 	for _, variable := range p.binding.Spec.Env {
 		kind := schema.FromAPIVersionAndKind(variable.From.APIVersion, variable.From.Kind).GroupKind()
 		if changed.Has(variable.Name) && (kind == p.selection.kind.GroupKind() || kind == p.binding.GetGroupVersionKind().GroupKind()) {

@@ -79,7 +79,7 @@ func newController(ctx context.Context, options ...children.Option) (*controller
 	informer := bindinginformer.Get(ctx).Informer()
 	reconciler.Attach(ctx, impl, informer, reconciler.WithTrackerOptions(tracker.WithOwnNamespaceOnly(), tracker.WithWait(answerWait)))
 
-	b.configMaps, err = children.New[corev1.ConfigMap](ctx, impl, informer, children.Config{
+	b.configMaps, err = children.New[published](ctx, impl, informer, children.Config{
 		Name:   childKey,
 		Parent: new(v1alpha1.EnvBinding).GetGroupVersionKind(),
 		Child:  corev1.SchemeGroupVersion.WithKind("ConfigMap"),

@@ -8,10 +8,11 @@
 //
 //   - A subject is patched only after status.subjectKinds says where to find it,
 //     and only at the resourceVersion that was read.
-//   - The controller knows its own entries from the workload alone: by the
-//     ConfigMap's name, or by an annotation for those that refer to Secrets.
+//   - The controller knows its own entries by the ConfigMap's name. Those that
+//     refer to Secrets are listed twice, in an annotation of the pod template and
+//     in status.secretEntries, since either can be lost.
 //   - A ConfigMap's deletion is first requested only after a live read has shown
-//     that no subject uses it and that the status does not name it.
+//     that no subject or old template uses it and that the status does not name it.
 //
 // The package uses only what duckwatch exports, so it also serves as a
 // full-size example. Start with reconcile.go.

@@ -9,12 +9,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"knative.dev/pkg/controller"
+
+	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
 )
 
+// A summary is enough of some values to tell them from others.
+type summary struct {
+	data    map[string]digest
+	secrets []v1alpha1.SecretKey
+}
+
 // difference returns the variables that were added, removed or changed.
-func (p *pass) difference(before, after values) sets.Set[string] {
+func (p *pass) difference(before, after summary) sets.Set[string] {
 	changed := sets.New[string]()
-	for _, pair := range [][2]values{{before, after}, {after, before}} {
+	for _, pair := range [][2]summary{{before, after}, {after, before}} {
 		for key, value := range pair[0].data {
 			if other, ok := pair[1].data[key]; !ok || other != value {
 				changed.Insert(variableOf(p.binding.Spec, key))
@@ -30,15 +38,15 @@ func (p *pass) difference(before, after values) sets.Set[string] {
 }
 
 // noteRoll takes a workload as it was before it was given a ConfigMap.
-func (p *pass) noteRoll(w *workload, configMap *corev1.ConfigMap) {
-	var before values
+func (p *pass) noteRoll(w *workload, configMap *published) {
+	var before summary
 	for _, name := range w.configMaps(p.names) {
 		if old := p.kept[name]; old != nil {
-			before = values{old.Data, p.stored.Status.SecretKeys}
+			before = summary{old.Data, p.stored.Status.SecretKeys}
 		}
 	}
 	p.rolled = append(p.rolled, w.Metadata.Name)
-	p.changed = p.changed.Union(p.difference(before, values{configMap.Data, p.binding.Status.SecretKeys}))
+	p.changed = p.changed.Union(p.difference(before, summary{configMap.Data, p.binding.Status.SecretKeys}))
 }
 
 // announceRoll emits one event for all subjects, since an object's events are rationed.

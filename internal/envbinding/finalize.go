@@ -90,12 +90,18 @@ func (p *pass) dropConfigMaps(ctx context.Context, leave bool) error {
 	}
 
 	orphaning := slices.Contains(p.binding.Finalizers, metav1.FinalizerOrphanDependents)
+	var holders map[string][]*holder
+	if len(configMaps) > 0 && !leave && !orphaning {
+		if holders, err = p.findLastingHolders(ctx, p.binding.Status.SubjectKinds); err != nil {
+			return err
+		}
+	}
 	waiting := false
 	for _, configMap := range configMaps {
 		switch {
 		case !metav1.IsControlledBy(configMap, p.binding):
-		case leave:
-			err = errors.Join(err, p.leave(ctx, configMap))
+		case leave || len(holders[configMap.Name]) > 0:
+			err = errors.Join(err, p.leave(ctx, configMap, holders[configMap.Name]...))
 		case orphaning:
 			err = errors.Join(err, p.configMaps.Release(ctx, configMap))
 		default:
@@ -109,10 +115,11 @@ func (p *pass) dropConfigMaps(ctx context.Context, leave bool) error {
 	return err
 }
 
-// leave lets a ConfigMap outlive its binding, by taking away its owner. The garbage collector
-// may already be deleting it, and then only our finalizer holds it. It then keeps its owner, so
-// that it stays as an orphan, and only stops blocking that owner's deletion.
-func (p *pass) leave(ctx context.Context, configMap metav1.Object) error {
+// leave lets a ConfigMap outlive its binding, by taking away its owner. Any holders become its
+// owners, so that it goes with the last of them. The garbage collector may already be deleting
+// it, and then only our finalizer holds it. It then keeps its owner, so that it stays as an
+// orphan, and only stops blocking that owner's deletion.
+func (p *pass) leave(ctx context.Context, configMap metav1.Object, holders ...*holder) error {
 	edit := struct {
 		Owners          []metav1.OwnerReference `json:"ownerReferences"`
 		ResourceVersion string                  `json:"resourceVersion,omitempty"`
@@ -120,7 +127,10 @@ func (p *pass) leave(ctx context.Context, configMap metav1.Object) error {
 	if configMap.GetDeletionTimestamp() != nil || slices.Contains(p.binding.Finalizers, metav1.FinalizerDeleteDependents) {
 		owner := metav1.GetControllerOf(configMap)
 		owner.BlockOwnerDeletion = new(false)
-		edit.Owners = append(edit.Owners, *owner)
+		edit.Owners, holders = append(edit.Owners, *owner), nil
+	}
+	for _, h := range holders {
+		edit.Owners = append(edit.Owners, metav1.OwnerReference{APIVersion: h.APIVersion, Kind: h.Kind, Name: h.Metadata.Name, UID: h.Metadata.UID})
 	}
 	return editMetadata(ctx, p, configMap.GetName(), edit)
 }

@@ -127,6 +127,7 @@ func binding(options ...option) *v1alpha1.EnvBinding {
 		},
 		Spec: v1alpha1.EnvBindingSpec{
 			Subject: v1alpha1.Subject{APIVersion: "apps/v1", Kind: "Deployment", Name: "web"},
+			Inject:  v1alpha1.InjectEnvFrom,
 			Env: []v1alpha1.EnvVar{{
 				Name: "DB_URL", FieldPath: ".status.endpoint",
 				From: v1alpha1.Source{APIVersion: "db.example.com/v1", Kind: "Database", Name: "orders"},

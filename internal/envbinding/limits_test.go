@@ -124,12 +124,12 @@ func TestOnlyUnusedConfigMapsCountAsRetained(t *testing.T) {
 		{superseded: 8, size: 1 << 20, used: 1},
 	} {
 		p := new(binder).begin(binding(converged(one)))
-		p.owned = append(p.owned, configMap("one"))
+		p.owned = append(p.owned, publishedOf(configMap("one")))
 		var subjects []*workload
 		for i := range c.superseded {
 			old := configMap(fmt.Sprint("old-", i))
 			old.Data["DB_URL"] = strings.Repeat("x", c.size)
-			p.owned = append(p.owned, old)
+			p.owned = append(p.owned, publishedOf(old))
 			if i < c.used {
 				subject := &workload{}
 				subject.Spec.Template.Spec.Containers = []container{{EnvFrom: envFrom(old.Name)}}

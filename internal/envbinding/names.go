@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/duckwatch/duckwatch/pkg/apis/duckwatch/v1alpha1"
@@ -45,13 +46,15 @@ const (
 type naming struct {
 	prefix string
 	uid    types.UID
+	// secretEntries are the hashes of the binding's secretKeyRefs, whose names tell nothing.
+	secretEntries sets.Set[string]
 }
 
 func namingOf(binding *v1alpha1.EnvBinding) naming {
 	const room = validation.DNS1123LabelMaxLength - len("-") - tagDigits - valueDigits
 	stem := strings.TrimRight(binding.Name[:min(len(binding.Name), room)], ".-")
 	tag := sha256.Sum256([]byte(binding.Name))
-	return naming{prefix: stem + "-" + hex.EncodeToString(tag[:])[:tagDigits], uid: binding.UID}
+	return naming{prefix: stem + "-" + hex.EncodeToString(tag[:])[:tagDigits], uid: binding.UID, secretEntries: sets.New(binding.Status.SecretEntries...)}
 }
 
 func (n naming) of(v values) string {
@@ -75,6 +78,11 @@ func (n naming) owns(configMap string) bool {
 var anyBindings = regexp.MustCompile(fmt.Sprintf("-[0-9a-f]{%d}$", tagDigits+valueDigits))
 
 func (n naming) secretsKey() string { return secretsPrefix + n.prefix }
+
+// hashOf returns what stands for a secretKeyRef in status.secretEntries.
+func hashOf(w *workload, container string, entry envEntry) string {
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%s %q %q %s", w.Metadata.UID, container, entry.Name, entry.secret())))
+}
 
 // keyOf returns a variable's key in the ConfigMap, which is its name if that can be one.
 func keyOf(variable string) string {

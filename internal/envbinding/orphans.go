@@ -82,7 +82,10 @@ func (b *binder) unbindOrphan(ctx context.Context, configMap metav1.Object) erro
 			users = append(users, entry)
 		}
 		for _, w := range workloads {
+			errs = append(errs, p.claimByManager(ctx, w))
 			switch entry.Name = w.Metadata.Name; {
+			case len(w.configMaps(p.names)) == 0 && w.isBound(p.names) && !p.selection.includes(w):
+				users = append(users, entry) // it has lost the annotation that named its ConfigMap
 			case !slices.Contains(w.configMaps(p.names), configMap.GetName()):
 			case p.selection.includes(w):
 				errs = append(errs, fmt.Errorf("%s %q still uses it, until the new EnvBinding of that name has values", w.Kind, entry.Name))
@@ -95,6 +98,11 @@ func (b *binder) unbindOrphan(ctx context.Context, configMap metav1.Object) erro
 		users = unreadable // the right to the kind that was bound has been taken away
 	}
 	failed, _ := p.unbindAll(ctx, users)
+	holders, err := p.findLastingHolders(ctx, found.Kinds)
+	if held := holders[configMap.GetName()]; len(held) > 0 {
+		err = fmt.Errorf("%s %q may still start pods that use it", held[0].Kind, held[0].Metadata.Name)
+	}
+	errs = append(errs, err)
 	if err := errors.Join(append(errs, failed...)...); err != nil && !p.namespaceTerminating(ctx) {
 		return err
 	}

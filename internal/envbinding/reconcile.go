@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -31,7 +30,7 @@ type binder struct {
 	dynamic, impersonating dynamic.Interface
 	factory                *duck.InformerFactory
 	bindings               listers.EnvBindingLister
-	configMaps             *children.Controller[corev1.ConfigMap]
+	configMaps             *children.Controller[published]
 	brakes                 brakes
 }
 
@@ -55,11 +54,13 @@ type pass struct {
 	outOfReach bool
 
 	// owned is the binding's ConfigMaps as cached.
-	owned []*corev1.ConfigMap
+	owned []*published
 	// kept holds those that this pass has found in use, or put to use, by name.
-	kept map[string]*corev1.ConfigMap
+	kept map[string]*published
 	// retry is set by a failure whose end no watch would report.
 	retry bool
+	// lookAgain is when to see whether an old template still needs its ConfigMap, or zero.
+	lookAgain time.Duration
 	// rolled names the workloads that this pass has bound, and changed the variables that are new to them.
 	rolled  []string
 	changed sets.Set[string]
@@ -73,7 +74,7 @@ func (b *binder) begin(binding *v1alpha1.EnvBinding) *pass {
 		names:     namingOf(binding),
 		selection: selectionOf(binding),
 		account:   binding.Spec.ServiceAccountName,
-		kept:      map[string]*corev1.ConfigMap{},
+		kept:      map[string]*published{},
 		changed:   sets.New[string](),
 	}
 }
@@ -114,6 +115,9 @@ func (b *binder) ReconcileKind(ctx context.Context, binding *v1alpha1.EnvBinding
 		return reads
 	}
 
+	if err := p.noteSecretEntries(ctx, found, values); err != nil {
+		return err
+	}
 	if err := p.record(ctx, found); err != nil {
 		return err
 	}
@@ -128,6 +132,9 @@ func (b *binder) ReconcileKind(ctx context.Context, binding *v1alpha1.EnvBinding
 	}
 	if p.retry {
 		return retryLater(binding.Status.GetCondition(v1alpha1.ConditionSubjectBound).LastTransitionTime.Inner.Time)
+	}
+	if p.lookAgain > 0 {
+		return controller.NewRequeueAfter(p.lookAgain)
 	}
 	return nil
 }

@@ -119,7 +119,7 @@ func TestWhatOnlyLooksLikeOursIsLeftAlone(t *testing.T) {
 	check(t, json.Unmarshal([]byte(`{"spec": {"template": {"metadata": {"annotations": {"prometheus.io/port": 8080}}, "spec": {"containers": [{
 		"envFrom": [{"configMapRef": {"name": "`+one+`"}}],
 		"env": [{"name": "ALIAS", "valueFrom": {"configMapKeyRef": {"name": "`+one+`", "key": "DB_URL"}}}]}]}}}}`), &w))
-	if operations := (entries{configMap: one, envFrom: true}).operations(&w, namingOf(binding())); len(operations) > 0 {
+	if operations := (entries{configMap: one, inject: v1alpha1.InjectEnvFrom}).operations(&w, namingOf(binding())); len(operations) > 0 {
 		t.Errorf("it needs %v", operations)
 	}
 }

@@ -3,38 +3,44 @@ package envbinding
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"knative.dev/pkg/logging"
+
+	"github.com/duckwatch/duckwatch/pkg/duck"
 )
 
 // defaultRetainFor is the schema's default, for objects that never met it.
 const defaultRetainFor = 10 * time.Minute
 
 // retireConfigMaps asks for the deletion, after retainFor, of each ConfigMap that
-// neither holds the last good values nor may be used by a subject or its old pods.
+// neither holds the last good values nor may be used by a subject, its old pods or an old template.
 func (p *pass) retireConfigMaps(ctx context.Context, subjects []*workload) error {
-	superseded := slices.DeleteFunc(slices.Clone(p.owned), func(c *corev1.ConfigMap) bool { return c.Name == p.binding.Status.ConfigMapName })
+	superseded := slices.DeleteFunc(slices.Clone(p.owned), func(c *published) bool { return c.Name == p.binding.Status.ConfigMapName })
 	if len(superseded) == 0 {
 		return nil
 	}
-	unrecorded := func(c *corev1.ConfigMap) bool { return p.kept[c.Name] != nil || requestedAt(c).IsZero() }
+	unrecorded := func(c *published) bool { return p.kept[c.Name] != nil || requestedAt(c).IsZero() }
 
 	// The caches may be behind, so they cannot start the clock.
 	err := p.confirmStatus(ctx)
 	if err == nil && slices.ContainsFunc(superseded, unrecorded) {
 		subjects, err = p.readAllLive(ctx)
 	}
+	var used sets.Set[string]
+	if err == nil {
+		used, err = p.keepForOldTemplates(ctx, subjects, superseded)
+	}
 	if err != nil {
 		logging.FromContext(ctx).Debugw("Keeping superseded ConfigMaps, since they may be in use", "error", err)
 		p.retry = true
 		return nil
 	}
-	used, rolling := sets.New[string](), false
+	rolling := false
 	for _, w := range subjects {
 		used.Insert(w.configMaps(p.names)...)
 		rolling = rolling || p.selection.includes(w) && w.mayHaveOldPods()
@@ -43,7 +49,7 @@ func (p *pass) retireConfigMaps(ctx context.Context, subjects []*workload) error
 	// No clock starts during a rollout. If all are running, the status may have shown the old
 	// pods only since, and so the latest is stopped. The others are for pods that have gone.
 	if rolling && !slices.ContainsFunc(superseded, unrecorded) {
-		latest := slices.MaxFunc(superseded, func(a, b *corev1.ConfigMap) int { return requestedAt(a).Compare(requestedAt(b)) })
+		latest := slices.MaxFunc(superseded, func(a, b *published) int { return requestedAt(a).Compare(requestedAt(b)) })
 		if _, err := p.keep(ctx, latest.Name); err != nil {
 			return err
 		}
@@ -61,6 +67,34 @@ func (p *pass) retireConfigMaps(ctx context.Context, subjects []*workload) error
 		}
 	}
 	return nil
+}
+
+// keepForOldTemplates keeps and returns those of some ConfigMaps that a pod may be started from,
+// although no subject's status would show it. If it may not look, it keeps the newest, up to half
+// of what a binding may retain, so that there is always room for new values.
+func (p *pass) keepForOldTemplates(ctx context.Context, subjects []*workload, superseded []*published) (sets.Set[string], error) {
+	holders, err := p.findHolders(ctx, p.binding.Status.SubjectKinds, subjects)
+	unknown := errors.Is(err, duck.ErrForbidden)
+	if err != nil && !unknown {
+		return nil, err
+	}
+	slices.SortStableFunc(superseded, func(a, b *published) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	kept, size := sets.New[string](), 0
+	for i, configMap := range superseded {
+		size += configMap.size()
+		if len(holders[configMap.Name]) > 0 || unknown && i < maxRetained/2 && size <= maxRetainedBytes/2 {
+			if _, err := p.keep(ctx, configMap.Name); err != nil {
+				return nil, err
+			}
+			kept.Insert(configMap.Name)
+		}
+	}
+	if len(kept) > 0 {
+		// Watching the holders would cache them all, and a late deletion does no harm.
+		latest := slices.MaxFunc(p.owned, func(a, b *published) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+		p.lookAgain = min(max(time.Since(latest.CreationTimestamp.Time)/4, time.Second), 5*time.Minute)
+	}
+	return kept, nil
 }
 
 func (p *pass) readAllLive(ctx context.Context) (all []*workload, err error) {

@@ -87,7 +87,7 @@ func (p *pass) readSubjects(ctx context.Context) subjects {
 		return subjects{err: err}
 	}
 	for _, w := range all {
-		if !p.selection.includes(w) && len(w.configMaps(p.names)) > 0 {
+		if !p.selection.includes(w) && w.isBound(p.names) {
 			found.departed = append(found.departed, w)
 		}
 	}

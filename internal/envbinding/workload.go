@@ -2,12 +2,14 @@ package envbinding
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // A workload is the part of a subject that binding needs. Unbinding reads this shape too,
@@ -17,12 +19,14 @@ type workload struct {
 
 	Metadata struct {
 		Name            string            `json:"name"`
+		UID             types.UID         `json:"uid"`
 		Labels          map[string]string `json:"labels"`
 		Generation      int64             `json:"generation"`
 		ResourceVersion string            `json:"resourceVersion"`
 	} `json:"metadata"`
 	Spec struct {
-		Template    podTemplate `json:"template"`
+		Paused      lenient[bool] `json:"paused"`
+		Template    podTemplate   `json:"template"`
 		JobTemplate struct {
 			Spec struct {
 				Template podTemplate `json:"template"`
@@ -35,6 +39,8 @@ type workload struct {
 		UpdatedReplicas        count `json:"updatedReplicas"`
 		CurrentNumberScheduled count `json:"currentNumberScheduled"`
 		UpdatedNumberScheduled count `json:"updatedNumberScheduled"`
+		// Active is read only so that a CronJob's new Job wakes the binding.
+		Active lenient[[]corev1.LocalObjectReference] `json:"active"`
 	} `json:"status"`
 }
 
@@ -50,13 +56,25 @@ func (a *annotation) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
+// A lenient field is zero in a kind that gives its name another type.
+type lenient[T any] struct{ Value T }
+
+func (l *lenient[T]) UnmarshalJSON(text []byte) error {
+	_ = json.Unmarshal(text, &l.Value)
+	return nil
+}
+
 type podTemplate struct {
 	Metadata *podMetadata `json:"metadata"`
-	Spec     struct {
-		InitContainers []container `json:"initContainers"`
-		Containers     []container `json:"containers"`
-	} `json:"spec"`
+	Spec     podSpec      `json:"spec"`
 }
+
+type podSpec struct {
+	InitContainers []container `json:"initContainers"`
+	Containers     []container `json:"containers"`
+}
+
+func (s podSpec) containers() []container { return slices.Concat(s.Containers, s.InitContainers) }
 
 type container struct {
 	Name    string                 `json:"name"`
@@ -64,11 +82,30 @@ type container struct {
 	Env     []envEntry             `json:"env"`
 }
 
-// An envEntry leaves out literal values, which are never the controller's.
 type envEntry struct {
 	Name      string              `json:"name"`
+	Value     expansions          `json:"value,omitempty"`
 	ValueFrom corev1.EnvVarSource `json:"valueFrom"`
 }
+
+// expansions are all that is kept of a literal value: each $(NAME) in it, one after another.
+type expansions string
+
+var expansionOrEscape = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+
+func (e *expansions) UnmarshalJSON(text []byte) error {
+	var value string
+	_ = json.Unmarshal(text, &value) // a custom kind's need not be a string
+	found := slices.DeleteFunc(expansionOrEscape.FindAllString(value, -1), func(match string) bool { return match == "$$" })
+	*e = expansions(strings.Clone(strings.Join(found, "")))
+	return nil
+}
+
+func (e envEntry) expands(variable string) bool {
+	return strings.Contains(string(e.Value), "$("+variable+")")
+}
+
+func (e envEntry) isLiteral() bool { return e.ValueFrom == corev1.EnvVarSource{} }
 
 // A count is a number of a status. Kinds disagree on its type, and one that is not a number
 // counts as not reported.
@@ -93,20 +130,26 @@ func (w *workload) template() (*podTemplate, string) {
 
 func (w *workload) containers() []container {
 	template, _ := w.template()
-	return slices.Concat(template.Spec.Containers, template.Spec.InitContainers)
+	return template.Spec.containers()
 }
 
 // mayHaveOldPods reports whether the status shows pods of an earlier template, or has pods
-// and is about an earlier one.
+// and is about an earlier one. A paused workload that has no pods would scale up an earlier one.
 func (w *workload) mayHaveOldPods() bool {
 	status := w.Status
 	all, updated := status.Replicas, status.UpdatedReplicas
 	if status.CurrentNumberScheduled.reported {
 		all, updated = status.CurrentNumberScheduled, status.UpdatedNumberScheduled
 	}
-	// Kubernetes' own kinds leave out a zero. Another may not count updated pods at all.
-	counts := updated.reported || w.GroupVersionKind().Group == "apps"
-	return counts && all.n > updated.n || all.n > 0 && status.ObservedGeneration.reported && status.ObservedGeneration.n < w.Metadata.Generation
+	if all.n == 0 {
+		return w.Spec.Paused.Value
+	}
+	return w.countsUpdatedPods() && all.n > updated.n || status.ObservedGeneration.reported && status.ObservedGeneration.n < w.Metadata.Generation
+}
+
+// countsUpdatedPods holds for all of Kubernetes' apps, which leave out a zero.
+func (w *workload) countsUpdatedPods() bool {
+	return w.Status.UpdatedReplicas.reported || w.Status.UpdatedNumberScheduled.reported || w.GroupVersionKind().Group == "apps"
 }
 
 // secretsRecord is the annotation that tells the binding's secretKeyRefs from the user's. It
@@ -125,14 +168,51 @@ func (w *workload) secretsRecord(names naming) (record secretsRecord, text strin
 	return record, text
 }
 
+// ownership returns the test of whether an env entry of one of w's containers is the binding's.
+func (w *workload) ownership(names naming) func(container string, entry envEntry) bool {
+	record, _ := w.secretsRecord(names)
+	return func(container string, e envEntry) bool {
+		if ref := e.ValueFrom.ConfigMapKeyRef; ref != nil {
+			return names.owns(ref.Name) && ref.Key == keyOf(e.Name)
+		}
+		return e.secret() != "" && (e.secret() == record.Containers[container][e.Name] || names.secretEntries.Has(hashOf(w, container, e)))
+	}
+}
+
+// secretEntries returns the hashes of the binding's secretKeyRefs in w.
+func (w *workload) secretEntries(names naming) (hashes []string) {
+	isOurs := w.ownership(names)
+	for _, c := range w.containers() {
+		for _, entry := range c.Env {
+			if entry.secret() != "" && isOurs(c.Name, entry) {
+				hashes = append(hashes, hashOf(w, c.Name, entry))
+			}
+		}
+	}
+	return hashes
+}
+
+func (w *workload) isBound(names naming) bool {
+	return len(w.configMaps(names)) > 0 || len(w.secretEntries(names)) > 0
+}
+
 // configMaps returns the binding's ConfigMaps that w uses, without repeats.
-func (w *workload) configMaps(names naming) (used []string) {
+func (w *workload) configMaps(names naming) []string {
+	used := configMapsOf(w.containers(), names)
+	if record, _ := w.secretsRecord(names); names.owns(record.ConfigMap) && !slices.Contains(used, record.ConfigMap) {
+		used = append(used, record.ConfigMap)
+	}
+	return used
+}
+
+// configMapsOf returns the binding's ConfigMaps that some containers need to start, without repeats.
+func configMapsOf(containers []container, names naming) (used []string) {
 	note := func(name string) {
 		if names.owns(name) && !slices.Contains(used, name) {
 			used = append(used, name)
 		}
 	}
-	for _, c := range w.containers() {
+	for _, c := range containers {
 		for _, i := range c.envFromEntries(names) {
 			note(c.EnvFrom[i].ConfigMapRef.Name)
 		}
@@ -142,8 +222,6 @@ func (w *workload) configMaps(names naming) (used []string) {
 			}
 		}
 	}
-	record, _ := w.secretsRecord(names)
-	note(record.ConfigMap)
 	return used
 }
 

@@ -40,7 +40,11 @@ func TestPatchLeavesOneEntryInPlaceAndAllOthersAlone(t *testing.T) {
 				want = append(want, target)
 			}
 
-			operations := entries{configMap: target, envFrom: target != ""}.operations(build(list), names)
+			var wanted entries
+			if target != "" {
+				wanted = entries{configMap: target, inject: v1alpha1.InjectEnvFrom}
+			}
+			operations := wanted.operations(build(list), names)
 			if (len(operations) == 0) != slices.Equal(list, want) {
 				t.Errorf("%q to %q takes %v", list, target, operations)
 			}
@@ -81,14 +85,17 @@ func TestAnyEntriesTakeOnePatchAndLeaveTheUsersAlone(t *testing.T) {
 		for _, name := range []string{"app", "side"} {
 			c := container{Name: name, EnvFrom: envFrom(some("theirs")...)}
 			for _, variable := range some("A", "S", "OTHER") {
-				c.Env = append(c.Env, envEntry{variable, theirSecret})
+				c.Env = append(c.Env, envEntry{Name: variable, ValueFrom: theirSecret})
+			}
+			for _, variable := range some("B", "T") {
+				c.Env = append(c.Env, envEntry{Name: "USES_" + variable, Value: expansions("$(" + variable + ")")})
 			}
 			original.Spec.Template.Spec.Containers = append(original.Spec.Template.Spec.Containers, c)
 		}
 
 		w := original
 		for range 5 {
-			spec := v1alpha1.EnvBindingSpec{Containers: some("app", "side"), Inject: []v1alpha1.Injection{"", "Env"}[random.IntN(2)]}
+			spec := v1alpha1.EnvBindingSpec{Containers: some("app", "side"), Inject: []v1alpha1.Injection{"", "Env", "EnvFrom"}[random.IntN(3)]}
 			next := values{data: map[string]string{}}
 			for _, name := range some("A", "B") {
 				next.data[name] = "1"
@@ -96,7 +103,7 @@ func TestAnyEntriesTakeOnePatchAndLeaveTheUsersAlone(t *testing.T) {
 			for _, name := range some("S", "T") {
 				next.secrets = append(next.secrets, v1alpha1.SecretKey{Variable: name, Secret: fmt.Sprint(random.IntN(2)), Key: "k"})
 			}
-			wanted := entriesOf(spec, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.of(next)}, Data: next.data}, next.secrets)
+			wanted := entriesOf(spec, &published{metav1.ObjectMeta{Name: names.of(next)}, digestsOf(next.data)}, next.secrets)
 			w = apply(t, w, wanted.operations(w, names))
 			if left := wanted.operations(w, names); len(left) > 0 {
 				t.Fatalf("seed %d: after one patch, %v are left", seed, left)
@@ -104,7 +111,10 @@ func TestAnyEntriesTakeOnePatchAndLeaveTheUsersAlone(t *testing.T) {
 			for i, c := range w.containers() {
 				theirs := original.containers()[i].Env
 				want := len(theirs)
-				for _, entry := range wanted.env {
+				for _, entry := range slices.Concat(wanted.variables, wanted.secrets) {
+					if entry.secret() == "" && len(c.envFromEntries(names)) > 0 {
+						continue
+					}
 					if (len(spec.Containers) == 0 || slices.Contains(spec.Containers, c.Name)) && !slices.ContainsFunc(theirs, func(e envEntry) bool { return e.Name == entry.Name }) {
 						want++
 					}
@@ -116,6 +126,55 @@ func TestAnyEntriesTakeOnePatchAndLeaveTheUsersAlone(t *testing.T) {
 		}
 		if diff := cmp.Diff(original.Spec, apply(t, w, entries{}.operations(w, names)).Spec); diff != "" {
 			t.Fatalf("seed %d: after unbinding (-original +now):\n%s", seed, diff)
+		}
+	}
+}
+
+func TestEveryOrderIsRepairedInOnePatchAndOnlyIfAnExpansionNeedsIt(t *testing.T) {
+	names := namingOf(binding())
+	wanted := entriesOf(v1alpha1.EnvBindingSpec{}, &published{metav1.ObjectMeta{Name: one}, digestsOf(map[string]string{"A": "", "B": ""})},
+		[]v1alpha1.SecretKey{{Variable: "S", Secret: "s", Key: "k"}})
+	theirs := []envEntry{{Name: "USES_A", Value: "$(A)"}, {Name: "USES_S", Value: "$(OTHER)$(S)"}, {Name: "PLAIN"}}
+	inOrder := func(env []envEntry) bool {
+		at := func(name string) int { return slices.IndexFunc(env, func(e envEntry) bool { return e.Name == name }) }
+		return at("A") < at("USES_A") && at("S") < at("USES_S")
+	}
+	for seed := range uint64(200) {
+		w := &workload{}
+		w.Spec.Template.Spec.Containers = []container{{Name: "app", Env: theirs}}
+		w = apply(t, w, wanted.operations(w, names))
+		env := w.Spec.Template.Spec.Containers[0].Env
+		rand.New(rand.NewPCG(seed, 0)).Shuffle(len(env), func(i, j int) { env[i], env[j] = env[j], env[i] })
+
+		operations := wanted.operations(w, names)
+		if inOrder(env) != (len(operations) == 0) {
+			t.Fatalf("%+v takes %v", env, operations)
+		}
+		w = apply(t, w, operations)
+		if got := w.containers()[0].Env; len(got) != len(env) || !inOrder(got) || len(wanted.operations(w, names)) > 0 {
+			t.Fatalf("%+v has become %+v", env, got)
+		}
+	}
+}
+
+func TestOnlyTheExpansionsOfALiteralValueAreKept(t *testing.T) {
+	for value, want := range map[string]expansions{
+		`"secret"`: "", `"a$(A)b$(B c)"`: "$(A)$(B c)", `"$$(A)"`: "", `"$$$(A)"`: "$(A)", `"$(A"`: "", `5432`: "",
+	} {
+		var entry envEntry
+		check(t, json.Unmarshal([]byte(`{"value":`+value+`}`), &entry))
+		if entry.Value != want {
+			t.Errorf("of %s, %q is kept, want %q", value, entry.Value, want)
+		}
+	}
+}
+
+func TestAPausedWorkloadWithNoPodsIsWaitedFor(t *testing.T) {
+	for paused, old := range map[string]bool{`true`: true, `false`: false, `"no"`: false} {
+		var w workload
+		check(t, json.Unmarshal([]byte(`{"apiVersion": "apps/v1", "spec": {"paused": `+paused+`}}`), &w))
+		if w.mayHaveOldPods() != old {
+			t.Errorf("paused: %s is wrong", paused)
 		}
 	}
 }

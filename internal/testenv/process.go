@@ -17,17 +17,36 @@ import (
 // Env, and with the race detector if the caller has it.
 func (e *Env) Build(t TB, pkg string) string {
 	t.Helper()
-	once, _ := e.builds.LoadOrStore(pkg, sync.OnceValues(func() (string, error) { return e.build(pkg) }))
+	root, err := Root()
+	must(t, "building "+pkg, err)
+	return e.BuildIn(t, root, pkg)
+}
+
+// BuildIn is Build in another source tree, such as that of Checkout.
+func (e *Env) BuildIn(t TB, root, pkg string) string {
+	t.Helper()
+	once, _ := e.builds.LoadOrStore(filepath.Join(root, pkg), sync.OnceValues(func() (string, error) { return e.build(root, pkg) }))
 	path, err := once.(func() (string, error))()
 	must(t, "building "+pkg, err)
 	return path
 }
 
-func (e *Env) build(pkg string) (string, error) {
+// Checkout returns a directory that holds the source of one of the repository's commits.
+func (e *Env) Checkout(t TB, commit string) string {
+	t.Helper()
 	root, err := Root()
-	if err != nil {
-		return "", err
+	must(t, "finding the repository", err)
+	dir := e.sandbox.path(e.Name("source"))
+	must(t, "creating a directory", os.Mkdir(dir, 0o700))
+	for _, args := range [][]string{{"git", "-C", root, "archive", "-o", dir + ".tar", commit}, {"tar", "-xf", dir + ".tar", "-C", dir}} {
+		if output, err := exec.CommandContext(t.Context(), args[0], args[1:]...).CombinedOutput(); err != nil {
+			t.Fatalf("cannot check out %s; a shallow clone needs git fetch --unshallow: %v\n%s", commit, err, output)
+		}
 	}
+	return dir
+}
+
+func (e *Env) build(root, pkg string) (string, error) {
 	path := e.sandbox.path(e.Name("build"), filepath.Base(pkg))
 	cmd := e.sandbox.command("go", "build", "-race="+strconv.FormatBool(raceEnabled), "-ldflags=-w", "-o", path, pkg)
 	cmd.Dir = root

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -25,6 +26,21 @@ func Deployment(name string) *appsv1.Deployment {
 			},
 		},
 	}
+}
+
+// ConfigMaps returns those that a container's variables come from.
+func ConfigMaps(container corev1.Container) (names []string) {
+	for _, source := range container.EnvFrom {
+		if source.ConfigMapRef != nil {
+			names = append(names, source.ConfigMapRef.Name)
+		}
+	}
+	for _, variable := range container.Env {
+		if from := variable.ValueFrom; from != nil && from.ConfigMapKeyRef != nil {
+			names = append(names, from.ConfigMapKeyRef.Name)
+		}
+	}
+	return names
 }
 
 // CheckEnvironment returns an error unless each container of pod would get exactly want.
@@ -56,7 +72,7 @@ func (in *Installation) Environment(ctx context.Context, namespace string, conta
 	for _, variable := range container.Env {
 		switch from := variable.ValueFrom; {
 		case from == nil:
-			got[variable.Name] = variable.Value
+			got[variable.Name] = expand(variable.Value, got)
 		case from.ConfigMapKeyRef != nil:
 			configMap, err := core.ConfigMaps(namespace).Get(ctx, from.ConfigMapKeyRef.Name, metav1.GetOptions{})
 			if err != nil {
@@ -72,6 +88,15 @@ func (in *Installation) Environment(ctx context.Context, namespace string, conta
 		}
 	}
 	return got, nil
+}
+
+// expand replaces each $(NAME) whose variable is set already.
+func expand(value string, set map[string]string) string {
+	pairs := []string{"$$", "$"}
+	for name, text := range set {
+		pairs = append(pairs, "$("+name+")", text)
+	}
+	return strings.NewReplacer(pairs...).Replace(value)
 }
 
 // CheckReady returns an EnvBinding's Ready condition, with an error unless that

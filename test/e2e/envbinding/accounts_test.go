@@ -139,7 +139,7 @@ func aRotationRolls(t *testing.T, s *shop) {
 	binder := env.ServiceAccount(t, s.namespace, "binder")
 	binder.Grant(t, s.namespace, testenv.Rule(databases.Resource()), writable(deployments), testenv.Rule(secrets))
 	original := s.deployment().Spec
-	s.bindWith("web", "serviceAccountName: binder, "+password)
+	s.bindWith("web", "serviceAccountName: binder, inject: EnvFrom, "+password)
 	waitRollouts := func(want int64) {
 		t.Helper()
 		testenv.Eventually(t, func() error {

@@ -60,7 +60,7 @@ func touchesNothingButItsOwnEntry(t *testing.T, s *shop) {
 
 	longest := strings.Repeat("long.", 50) + "one"
 	s.setEndpoint("one")
-	s.bind(longest, named("web"), dbURL)
+	s.bindWith(longest, "inject: EnvFrom")
 	ours := corev1.EnvFromSource{ConfigMapRef: &corev1.ConfigMapEnvSource{
 		LocalObjectReference: corev1.LocalObjectReference{Name: s.waitBound(longest, "one")},
 	}}
@@ -196,7 +196,7 @@ func bindingsShareASubjectWithAnEditor(t *testing.T, s *shop) {
 	check(t, err)
 	want := vars{}
 	for _, name := range []string{"a", "b", "c"} {
-		s.bind(name, named("web"), field(name, databases, "orders", ".status.endpoint"))
+		s.bindWith(name, fmt.Sprintf("inject: EnvFrom, env: [{name: %s, %s, fieldPath: .status.endpoint}]", name, fromOrders))
 		want[name] = fmt.Sprint(edits)
 	}
 	for i := 1; i <= edits; i++ {

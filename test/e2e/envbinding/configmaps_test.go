@@ -141,7 +141,7 @@ func aStalledRolloutKeepsItsConfigMap(t *testing.T, s *shop) {
 func configMapsThatLostTheirOwnerAreAdopted(t *testing.T, s *shop) {
 	s.deploy("web", "")
 	s.setEndpoint("one")
-	s.bindWith("web", "retainFor: 0s")
+	s.bindWith("web", "inject: EnvFrom, retainFor: 0s")
 	name := s.waitBound("web", "one")
 	s.merge(configMapResource, name, "metadata: {ownerReferences: null}")
 	_, err := s.bindings.Patch(s.ctx, "web", types.MergePatchType, []byte(`{"status":null}`), metav1.PatchOptions{}, "status")

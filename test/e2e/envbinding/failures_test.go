@@ -70,7 +70,7 @@ func readyNamesEachFailure(t *testing.T, s *shop) {
 		{"Refused", "default", web, list(elsewhere)},
 		{"Refused", "default", foreign, list(dbURL)},
 		{"Misfit", "128 KiB", web, list(path(".status.large"))},
-		{"BindFailed", "envFrom", custom(pruning, "web"), list(dbURL)},
+		{"BindFailed", "/env;", custom(pruning, "web"), list(dbURL)},
 	}
 	for i, c := range cases {
 		s.bind(fmt.Sprint("case-", i), c.subject, c.env...)
@@ -117,7 +117,7 @@ func rejectedPatchIsRetried(t *testing.T, s *shop) {
 	apps := env.InstallCRD(t, testenv.CRD{Kind: "App"})
 	installed.Identity.Grant(t, s.namespace, testenv.Rule(apps.Resource()))
 	patching := installed.Identity.Grant(t, s.namespace, testenv.Rule(apps.Resource(), "patch"))
-	s.put(apps, "web", template)
+	s.put(apps, "web", template+"\nstatus: {replicas: 1, updatedReplicas: 1}")
 	s.setEndpoint("one")
 	s.bind("web", custom(apps, "web"), dbURL)
 	s.merge(bindingResource, "web", "spec: {retainFor: 0s}")

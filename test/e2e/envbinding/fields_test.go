@@ -46,7 +46,7 @@ func aCronJobsChosenContainersAreBound(t *testing.T, s *shop) {
 		job, err := jobs.Get(s.ctx, "report", metav1.GetOptions{})
 		check(t, err)
 		pod := job.Spec.JobTemplate.Spec.Template.Spec
-		if got := fmt.Sprint(len(pod.InitContainers[0].EnvFrom), len(pod.Containers[0].EnvFrom), len(pod.Containers[1].EnvFrom)); got != want {
+		if got := fmt.Sprint(len(pod.InitContainers[0].Env), len(pod.Containers[0].Env), len(pod.Containers[1].Env)); got != want {
 			t.Fatalf("init, app and side have %s entries, want %s", got, want)
 		}
 	}

@@ -131,10 +131,7 @@ func (h *history) checkDeletions(s *shop, retainFor time.Duration) (expired, fin
 			}
 			var deployment appsv1.Deployment
 			check(t, runtime.DefaultUnstructuredConverter.FromUnstructured(w.Object, &deployment))
-			uses[name] = sets.New[string]()
-			for _, source := range deployment.Spec.Template.Spec.Containers[0].EnvFrom {
-				uses[name].Insert(source.ConfigMapRef.Name)
-			}
+			uses[name] = sets.New(shipped.ConfigMaps(deployment.Spec.Template.Spec.Containers[0])...)
 		case "ConfigMap":
 			exists.Insert(name)
 			var d deletion

@@ -31,6 +31,8 @@ func TestBesideKubernetesOwnControllers(t *testing.T) {
 		"BackgroundDeletionLeavesNothing":   deletionLeaves(metav1.DeletePropagationBackground),
 		"ForegroundDeletionLeavesNothing":   deletionLeaves(metav1.DeletePropagationForeground),
 		"OrphaningLeavesOrdinaryConfigMaps": deletionLeaves(metav1.DeletePropagationOrphan),
+		"AJobOutlivesABackgroundDeletion":   aJobKeepsItsConfigMapPast(metav1.DeletePropagationBackground),
+		"AJobOutlivesAForegroundDeletion":   aJobKeepsItsConfigMapPast(metav1.DeletePropagationForeground),
 		"AFullNamespaceIsDeleted":           aFullNamespaceIsDeleted,
 		"EveryPodsConfigMapStays":           everyPodsConfigMapStays,
 	})
@@ -116,8 +118,8 @@ func (s *shop) checkPods() []corev1.Pod {
 	pods, err := env.Kube.CoreV1().Pods(s.namespace).List(s.ctx, metav1.ListOptions{})
 	check(s.t, err)
 	for _, pod := range pods.Items {
-		for _, source := range pod.Spec.Containers[0].EnvFrom {
-			_, err := s.configMaps.Get(s.ctx, source.ConfigMapRef.Name, metav1.GetOptions{})
+		for _, name := range shipped.ConfigMaps(pod.Spec.Containers[0]) {
+			_, err := s.configMaps.Get(s.ctx, name, metav1.GetOptions{})
 			// The pod may have gone since it was listed.
 			if _, podErr := env.Kube.CoreV1().Pods(s.namespace).Get(s.ctx, pod.Name, metav1.GetOptions{}); err != nil && podErr == nil {
 				s.t.Fatalf("the ReplicaSet %s has pods that cannot start: %v", pod.OwnerReferences[0].Name, err)

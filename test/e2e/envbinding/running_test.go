@@ -48,6 +48,15 @@ func TestRunningController(t *testing.T) {
 		"AServicesURLHasThePortThatIsAskedFor":             aServicesURLHasThePortThatIsAskedFor,
 		"AnyNameThatTheServerAcceptsIsBound":               anyNameThatTheServerAcceptsIsBound,
 		"SubjectsAreCounted":                               subjectsAreCounted,
+		"TheUsersVariablesExpandOursAfterEveryKindOfWrite": theUsersVariablesExpandOursAfterEveryKindOfWrite,
+		"AnOrderThatBreaksNothingWaitsForTheNextRoll":      anOrderThatBreaksNothingWaitsForTheNextRoll,
+		"TheDefaultSurvivesAnApplyThatListsEnvFrom":        theDefaultSurvivesAnApplyThatListsEnvFrom,
+		"TheDefaultLeavesEnvFromOnlyWithAHarmlessRoll":     theDefaultLeavesEnvFromOnlyWithAHarmlessRoll,
+		"ARunningJobKeepsItsConfigMapAndNoOther":           aRunningJobKeepsItsConfigMapAndNoOther,
+		"AJobThatStartsLateStopsTheClock":                  aJobThatStartsLateStopsTheClock,
+		"ARevisionKeepsItsConfigMap":                       aRevisionKeepsItsConfigMap,
+		"AKindThatCountsNoPodsKeepsWhatIsUsed":             aKindThatCountsNoPodsKeepsWhatIsUsed,
+		"WhatMayBeInUseNeverHoldsUpNewValues":              whatMayBeInUseNeverHoldsUpNewValues,
 		"DebugPageShowsTheMissingRightAndNoValue": func(t *testing.T, s *shop) {
 			debugPageShowsTheMissingRightAndNoValue(t, s, controller)
 		},

@@ -55,7 +55,7 @@ func appliesBehaveAsIfNothingWereBound(t *testing.T, s *shop) {
 			}
 		}
 		expect(appWith("a"), "a")
-		s.bind("web", custom(kind, "web"), dbURL)
+		s.bindWith("web", fmt.Sprintf("inject: EnvFrom, subject: {apiVersion: %s, kind: %s, name: web}", kind.APIVersion(), kind.Kind))
 		for _, step := range [][]string{{plainApp}, {appWith("b"), "b"}, {appWith("c"), "c"}} {
 			s.settle()
 			testenv.Eventually(t, func() error { return s.checkEnv(kind.GVR(), "web", vars{"DB_URL": "one"}) })
@@ -73,7 +73,7 @@ func appliesBehaveAsIfNothingWereBound(t *testing.T, s *shop) {
 func aListThatWasTakenEarlierIsHandedBack(t *testing.T, s *shop) {
 	s.sync(deployments, appWith("a"))
 	s.setEndpoint("one")
-	s.bind("web", named("web"), dbURL)
+	s.bindWith("web", "inject: EnvFrom")
 	name := s.waitBound("web", "one")
 	_, err := s.deployments.Patch(s.ctx, "web", types.JSONPatchType,
 		fmt.Appendf(nil, `[{"op":"add","path":"/spec/template/spec/containers/0/envFrom","value":[{"configMapRef":{"name":%q}},{"secretRef":{"name":"a"}}]}]`, name),
@@ -113,7 +113,7 @@ func injectEnvSurvivesSyncsAndSparesTheUsersVariables(t *testing.T, s *shop) {
 	s.rollouts(1)
 
 	s.sync(deployments, theirs)
-	want := vars{"DB_URL": "one", "MINE": "$(DB_URL)", "SHARED": "theirs"}
+	want := vars{"DB_URL": "one", "MINE": "one", "SHARED": "theirs"}
 	check(t, s.checkEnv(deploymentResource, "web", want))
 	if app := s.pod(deploymentResource, "web").Containers[0]; app.Env[0].Name != "DB_URL" || app.EnvFrom != nil {
 		t.Errorf("the container is %+v", app)
@@ -137,7 +137,7 @@ func injectEnvSurvivesSyncsAndSparesTheUsersVariables(t *testing.T, s *shop) {
 func aWriterThatRevertsIsNamedAndNotFought(t *testing.T, s *shop) {
 	s.sync(deployments, appWith("a"))
 	s.setEndpoint("one")
-	s.bind("web", named("web"), dbURL)
+	s.bindWith("web", "inject: EnvFrom")
 	reverts := 0
 	testenv.Eventually(t, func() error {
 		if d := s.deployment(); len(d.Spec.Template.Spec.Containers[0].EnvFrom) > 1 {

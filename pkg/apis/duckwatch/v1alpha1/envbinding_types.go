@@ -36,7 +36,7 @@ type EnvBinding struct {
 
 // EnvBindingSpec says which values go to which workloads.
 //
-// +kubebuilder:validation:XValidation:rule="(has(self.inject) && self.inject == 'Env') || self.env.all(e, has(e.secretKey) || e.name.matches('^[-._A-Za-z0-9]+$') && e.name != '.' && !e.name.startsWith('..'))",message="a name that cannot be a ConfigMap's key needs inject: Env; a key has letters, digits, '-', '_' and '.', and does not start with '..'"
+// +kubebuilder:validation:XValidation:rule="!has(self.inject) || self.inject == 'Env' || self.env.all(e, has(e.secretKey) || e.name.matches('^[-._A-Za-z0-9]+$') && e.name != '.' && !e.name.startsWith('..'))",message="a name that cannot be a ConfigMap's key needs inject: Env; a key has letters, digits, '-', '_' and '.', and does not start with '..'"
 type EnvBindingSpec struct {
 	// Subject is the workloads to bind, of any kind with a pod template at
 	// spec.template, or as in a CronJob at spec.jobTemplate.spec.template.
@@ -52,8 +52,9 @@ type EnvBindingSpec struct {
 	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	Containers []string `json:"containers,omitempty"`
 
-	// Inject is EnvFrom, the default, for one envFrom entry in each container, or Env
-	// for one env entry for each variable. Server-side apply leaves the latter alone.
+	// Inject is Env for one env entry for each variable, which server-side apply leaves
+	// alone, or EnvFrom for one envFrom entry in each container. The default is Env, except
+	// where leaving envFrom would itself roll a workload, or change one of its variables.
 	// +optional
 	Inject Injection `json:"inject,omitempty"`
 
@@ -86,7 +87,7 @@ type EnvBindingSpec struct {
 // +kubebuilder:validation:Enum=EnvFrom;Env
 type Injection string
 
-// The ways to inject. The empty Injection is InjectEnvFrom.
+// The ways to inject. The empty Injection prefers InjectEnv.
 const (
 	InjectEnvFrom Injection = "EnvFrom"
 	InjectEnv     Injection = "Env"
@@ -208,6 +209,12 @@ type EnvBindingStatus struct {
 	// +optional
 	// +listType=atomic
 	SecretKeys []SecretKey `json:"secretKeys,omitempty"`
+
+	// SecretEntries has a hash for each secretKeyRef that the controller has put into a
+	// workload, so that it knows them even if the workload's annotation is cleared.
+	// +optional
+	// +listType=atomic
+	SecretEntries []string `json:"secretEntries,omitempty"`
 
 	// BoundSubjects is how many subjects have the last good values.
 	// +optional

@@ -115,6 +115,11 @@ func (in *EnvBindingStatus) DeepCopyInto(out *EnvBindingStatus) {
 		*out = make([]SecretKey, len(*in))
 		copy(*out, *in)
 	}
+	if in.SecretEntries != nil {
+		in, out := &in.SecretEntries, &out.SecretEntries
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.BoundSubjects != nil {
 		in, out := &in.BoundSubjects, &out.BoundSubjects
 		*out = new(int32)

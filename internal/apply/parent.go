@@ -2,6 +2,7 @@ package apply
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -62,7 +63,7 @@ func (c *call) fetchParent() error {
 	found, err := c.source.Fetch(source.WithTarget(c.ctx, source.Target{}),
 		source.Query{Kind: c.parentKind, Namespace: c.parent.namespace, Name: c.parent.name, Shape: metadataShape})
 	switch {
-	case failure.ReasonOf(err) == failure.NotFound:
+	case failure.ReasonOf(err) == failure.NotFound, failure.ReasonOf(err) == failure.UnknownKind && source.IsFake(c.ctx):
 		p.gone = true
 	case err != nil:
 		return c.retried(err)
@@ -76,6 +77,16 @@ func (c *call) fetchParent() error {
 	}
 	p.confirmed = true
 	return nil
+}
+
+// refreshFakeParent reads the parent from a fake. The caller's may come from a lister that never changes, and
+// no resourceVersion would show that.
+func (c *call) refreshFakeParent() {
+	c.parentMu.Lock()
+	defer c.parentMu.Unlock()
+	if source.IsFake(c.ctx) {
+		_ = c.fetchParent() // whatever needs the answer asks again
+	}
 }
 
 // inventory returns the parent's. It asks the server only if the caller's parent is older than the set's last write.
@@ -110,6 +121,9 @@ func (c *call) requireParent() error {
 
 func (c *call) going() error {
 	switch p := &c.parentCopy; {
+	case p.gone && source.IsFake(c.ctx):
+		return fmt.Errorf("the fake cluster does not have the parent, %s, on which a set keeps its inventory; "+
+			"put it, with the same UID, among the objects of the fake dynamic client, or of controller-runtime's fake client", c.parent)
 	case p.gone:
 		return failure.Wait("Deleted", "nothing is applied, because the cluster does not have the parent, %s", c.parent)
 	case p.meta.DeletionTimestamp != nil:

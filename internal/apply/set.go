@@ -121,6 +121,7 @@ func (s *Set) begin(ctx context.Context) (*call, error) {
 	s.used = source.Target{Cluster: cmp.Or(given.Cluster, s.target.Cluster), Identity: cmp.Or(given.Identity, s.target.Identity)}
 	c := &call{Set: s, ctx: source.WithTarget(ctx, s.used)}
 	s.parentCopy.takeGiven()
+	c.refreshFakeParent()
 	var err error
 	c.connection, err = source.Connect(s.source, s.used, s.pass.Observer().Namespace)
 	return c, err

@@ -79,15 +79,23 @@ func (s *Source) SetFault(gk schema.GroupKind, reason failure.Reason) {
 func (s *Source) Authorize(user, verb string, kind schema.GroupKind, namespace string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	resource := schema.GroupResource{Group: kind.Group, Resource: kind.Kind}
+	resource := schema.GroupResource{Group: kind.Group, Resource: guessResource(kind.WithVersion(""))}
+	if k := s.kinds[kind]; k != nil {
+		resource.Resource = k.resource
+	}
 	switch {
 	case s.unreachable:
 		return apierrors.NewServiceUnavailable(s.unreachableErr().Error())
 	case s.unimpersonable.Has(user):
 		return apierrors.NewForbidden(schema.GroupResource{Resource: "users"}, user, errors.New("the test has revoked the right to impersonate it"))
 	case !s.access[grantee{user, kind}].allows(namespace):
-		return apierrors.NewForbidden(resource, "", fmt.Errorf("%s cannot %s it in namespace %q: the test has revoked that",
-			cmp.Or(user, "the controller's identity"), verb, namespace))
+		where := "at the cluster scope"
+		if namespace != "" {
+			where = fmt.Sprintf("in the namespace %q", namespace)
+		}
+		// These are the words of RBAC, from which the advice in an error is made.
+		return apierrors.NewForbidden(resource, "", fmt.Errorf("User %q cannot %s resource %q in API group %q %s: the test has revoked that", //nolint:staticcheck // as above
+			cmp.Or(user, "the controller's identity"), verb, resource.Resource, resource.Group, where))
 	}
 	return nil
 }

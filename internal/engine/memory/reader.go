@@ -1,6 +1,8 @@
 package memory
 
 import (
+	"context"
+
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -14,10 +16,14 @@ type Reader interface {
 	Kinds(schema.GroupVersionKind) []Kind
 	// Objects returns copies, of at least those in the scope.
 	Objects(kinds.Resource, kinds.Scope) ([]*unstructured.Unstructured, error)
+	// Store creates an object that has no resourceVersion, and updates any other. It leaves the new version in it.
+	Store(ctx context.Context, o *unstructured.Unstructured, manager string) error
+	// Delete holds only for the object's resourceVersion.
+	Delete(context.Context, *unstructured.Unstructured) error
 }
 
 // ReadFrom makes r the home of all objects.
-func (s *Source) ReadFrom(r Reader) { s.change(func() { s.reader = r }) }
+func (s *Source) ReadFrom(r Reader) { s.change(func() { s.reader, s.ledger = r, ledger{} }) }
 
 // resolve needs s.mu.
 func (s *Source) resolve(gvk schema.GroupVersionKind) (kinds.Resource, error) {
@@ -33,10 +39,19 @@ func (s *Source) resolve(gvk schema.GroupVersionKind) (kinds.Resource, error) {
 	return s.catalog.Resolve(gvk)
 }
 
-// objects needs s.mu.
-func (s *Source) objects(v view) ([]*unstructured.Unstructured, error) {
-	if s.reader != nil {
+// objects needs s.mu. With managed, each has the managedFields that it would have on a server.
+func (s *Source) objects(v view, managed bool) ([]*unstructured.Unstructured, error) {
+	switch {
+	case s.reader != nil && managed:
+		return s.managedObjects(v.resource, v.scope)
+	case s.reader != nil:
 		return s.reader.Objects(v.resource, v.scope)
 	}
-	return s.store.objects(s.kinds[v.resource.GroupVersionKind().GroupKind()], v.scope), nil
+	all := s.store.objects(s.kinds[v.resource.GroupVersionKind().GroupKind()], v.scope)
+	for _, o := range all {
+		if managed {
+			assumeCreated(o)
+		}
+	}
+	return all, nil
 }

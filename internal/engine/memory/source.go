@@ -51,6 +51,7 @@ type Source struct {
 	enforcesFinalizers bool
 	// reader, if set, has the objects in place of store.
 	reader Reader
+	ledger ledger
 
 	subscriptions []*subscription // oldest first, so that wakes have an order
 	woken         sets.Set[types.NamespacedName]

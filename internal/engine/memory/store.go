@@ -18,12 +18,15 @@ import (
 // A store reads a fake client's objects without recording an action. The
 // Source's lock guards it.
 type store struct {
+	client  *dynamicfake.FakeDynamicClient
 	tracker clienttesting.ObjectTracker
 	// chain holds the reactors that the client had when it was followed.
 	chain []clienttesting.Reactor
 	// requests makes those of clients that share the store take turns, since a patch reads
 	// and then writes. It is taken before the Source's lock.
 	requests sync.Mutex
+	// written holds the objects that Write has been called for. It is guarded by requests.
+	written sets.Set[objectName]
 	// created holds every name created through the client, because the tracker
 	// can list only the kinds that the client's scheme has a list type for.
 	created map[schema.GroupVersionResource]sets.Set[types.NamespacedName]
@@ -42,9 +45,9 @@ func (s *Source) Follow(client *dynamicfake.FakeDynamicClient) {
 		return
 	}
 
-	st := &store{tracker: client.Tracker(), created: map[schema.GroupVersionResource]sets.Set[types.NamespacedName]{}, asked: sets.New[schema.GroupVersionKind]()}
+	st := &store{client: client, tracker: client.Tracker(), written: sets.New[objectName](), created: map[schema.GroupVersionResource]sets.Set[types.NamespacedName]{}, asked: sets.New[schema.GroupVersionKind]()}
 	client.Lock()
-	st.chain = client.ReactionChain
+	st.chain = s.withApply(st, client.ReactionChain)
 	client.ReactionChain = []clienttesting.Reactor{&reactor{source: s, store: st, chain: st.chain}}
 	client.Unlock()
 
@@ -65,6 +68,8 @@ type reactor struct {
 	chain  []clienttesting.Reactor
 	// user is the one that writes, and empty for the cluster's own identity.
 	user string
+	// check, if set, may refuse the action once it has its turn.
+	check func() error
 }
 
 func (*reactor) Handles(clienttesting.Action) bool { return true }
@@ -83,23 +88,21 @@ func (r *reactor) React(action clienttesting.Action) (bool, runtime.Object, erro
 		}
 	}
 
-	for _, next := range append([]clienttesting.Reactor{finalizers{r.source, r.store}}, r.chain...) {
-		if !next.Handles(action) {
-			continue
+	if r.check != nil {
+		if err := r.check(); err != nil {
+			return true, nil, err
 		}
-		handled, result, err := next.React(action)
-		if !handled {
-			continue
-		}
-		if err == nil && writes {
-			r.source.change(func() {
-				r.source.note(r.store, action)
-				r.source.finishDeletion(r.store, action.GetResource(), result)
-			})
-		}
-		return true, result, err
 	}
-	return false, nil, nil
+
+	r.store.keepRecords(action)
+	handled, result, err := react(append([]clienttesting.Reactor{finalizers{r.source, r.store}}, r.chain...), action)
+	if handled && err == nil && writes {
+		r.source.change(func() {
+			r.source.note(r.store, action)
+			r.source.finishDeletion(r.store, action.GetResource(), result)
+		})
+	}
+	return handled, result, err
 }
 
 // note learns a name and a kind from a create.

@@ -1,10 +1,8 @@
 package memory
 
 import (
-	"encoding/json"
 	"fmt"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,8 +19,8 @@ func (s *Source) Share(client *clienttesting.Fake, scheme *runtime.Scheme) {
 		s.mu.Lock()
 		st := s.store
 		s.mu.Unlock()
-		reaction := clienttesting.ObjectReaction(typedTracker{st.tracker, s, st, scheme})
-		chain := []clienttesting.Reactor{&clienttesting.SimpleReactor{Verb: "*", Resource: "*", Reaction: reaction}}
+		tracker := typedTracker{st.tracker, s, st, scheme}
+		chain := []clienttesting.Reactor{onEveryAction(tracker.apply), onEveryAction(clienttesting.ObjectReaction(tracker))}
 		return (&reactor{source: s, store: st, chain: chain}).React(named(action))
 	})
 }
@@ -105,38 +103,44 @@ func (t typedTracker) Create(gvr schema.GroupVersionResource, object runtime.Obj
 	return nil
 }
 
-func (t typedTracker) Update(gvr schema.GroupVersionResource, object runtime.Object, namespace string, _ ...metav1.UpdateOptions) error {
-	u, err := t.untyped(object)
-	if err != nil {
-		return err
-	}
-	return t.ObjectTracker.Update(gvr, u, namespace)
+func (t typedTracker) Update(gvr schema.GroupVersionResource, object runtime.Object, namespace string, options ...metav1.UpdateOptions) error {
+	return t.replace(gvr, object, namespace, options[0].FieldManager)
 }
 
-func (t typedTracker) Patch(gvr schema.GroupVersionResource, object runtime.Object, namespace string, _ ...metav1.PatchOptions) error {
-	return t.Update(gvr, object, namespace)
+func (t typedTracker) Patch(gvr schema.GroupVersionResource, object runtime.Object, namespace string, options ...metav1.PatchOptions) error {
+	return t.replace(gvr, object, namespace, options[0].FieldManager)
 }
 
-// Apply creates the object, or merges the configuration into it. It knows no field managers.
-func (t typedTracker) Apply(gvr schema.GroupVersionResource, configuration runtime.Object, namespace string, _ ...metav1.PatchOptions) error {
-	applied, err := meta.Accessor(configuration)
+func (t typedTracker) replace(gvr schema.GroupVersionResource, object runtime.Object, namespace, manager string) error {
+	after, err := t.untyped(object)
 	if err != nil {
 		return err
 	}
-	found := t.store.get(gvr, namespace, applied.GetName())
-	if len(found) == 0 {
-		return t.Create(gvr, configuration, namespace)
+	if found := t.store.get(gvr, namespace, after.GetName()); len(found) > 0 && wasApplied(found[0]) {
+		// The zero values that the Go type adds are not the writer's.
+		old, err := t.typed(found[0])
+		if err != nil {
+			return err
+		}
+		before, err := t.untyped(old)
+		if err != nil {
+			return err
+		}
+		noteUpdate(before, after, manager)
 	}
-	patch, err := json.Marshal(configuration)
+	return t.ObjectTracker.Update(gvr, after, namespace)
+}
+
+// apply is the reaction to one.
+func (t typedTracker) apply(action clienttesting.Action) (bool, runtime.Object, error) {
+	patch, ok := asApply(action)
+	if !ok {
+		return false, nil, nil
+	}
+	result, err := t.source.applyTo(t.store, patch)
 	if err != nil {
-		return err
+		return true, nil, err
 	}
-	text, _ := found[0].MarshalJSON() // the store holds only JSON
-	if text, err = jsonpatch.MergePatch(text, patch); err != nil {
-		return err
-	}
-	if err := found[0].UnmarshalJSON(text); err != nil {
-		return err
-	}
-	return t.ObjectTracker.Update(gvr, found[0], namespace)
+	object, err := t.typed(result)
+	return true, object, err
 }

@@ -61,7 +61,7 @@ func (s *Source) read(q source.Query, verb string) view {
 	}
 	gvk := r.GroupVersionKind()
 	var all []*unstructured.Unstructured
-	all, v.err = s.objects(v)
+	all, v.err = s.objects(v, q.Shape.KeepsManagedFields())
 	for _, stored := range all {
 		o := object{key: types.NamespacedName{Namespace: stored.GetNamespace(), Name: stored.GetName()}}
 		if v.scope.Namespace != "" && o.key.Namespace != v.scope.Namespace || q.Name != "" && o.key.Name != q.Name ||

@@ -68,7 +68,7 @@ func (r *Raw) As(s Shape) (*Object, error) {
 		return r.native(s)
 	case r.protobuf != nil:
 		var err error
-		if doc, managedFields, err = metadataAsJSON(r.protobuf, s.keepsManagedFields()); err != nil {
+		if doc, managedFields, err = metadataAsJSON(r.protobuf, s.KeepsManagedFields()); err != nil {
 			return nil, garbled(err)
 		}
 	}
@@ -81,7 +81,7 @@ func (r *Raw) As(s Shape) (*Object, error) {
 
 	second := borrow()
 	defer second.release()
-	if !s.keepsManagedFields() {
+	if !s.KeepsManagedFields() {
 		managedFields = nil
 	}
 	second.project(doc, p.keep, managedFields)
@@ -138,7 +138,7 @@ func (r *Raw) native(s Shape) (*Object, error) {
 	if err := value.Unmarshal(r.protobuf); err != nil {
 		return nil, garbled(err)
 	}
-	if !s.keepsManagedFields() {
+	if !s.KeepsManagedFields() {
 		value.SetManagedFields(nil)
 	}
 	value.GetObjectKind().SetGroupVersionKind(r.decoder.gvk)

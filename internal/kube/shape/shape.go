@@ -44,7 +44,8 @@ type Decoding struct {
 // are equal only if they have the same pointer for d.
 func Decoded(t reflect.Type, d *Decoding) Shape { return Shape{structType: t, decoding: d} }
 
-func (s Shape) keepsManagedFields() bool { return s.decoding != nil && s.decoding.ManagedFields }
+// KeepsManagedFields reports whether a value of the shape has them.
+func (s Shape) KeepsManagedFields() bool { return s.decoding != nil && s.decoding.ManagedFields }
 func (s Shape) decodesItself() bool      { return s.decoding != nil && s.decoding.Decode != nil }
 func (s Shape) matchesAnyCase() bool     { return s.decoding != nil && s.decoding.AnyCase }
 

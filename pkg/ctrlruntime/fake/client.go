@@ -96,11 +96,11 @@ func (c *Client) apply(ctx context.Context, configuration runtime.ApplyConfigura
 func (c *Client) routes() interceptor.Funcs {
 	return interceptor.Funcs{
 		Get: func(ctx context.Context, _ client.WithWatch, key client.ObjectKey, o client.Object, opts ...client.GetOption) error {
-			return c.call(ctx, "get", o, key.Namespace, func(to client.Client) error { return to.Get(ctx, key, o, opts...) })
+			return source.NoteRead(ctx, c.call(ctx, "get", o, key.Namespace, func(to client.Client) error { return to.Get(ctx, key, o, opts...) }))
 		},
 		List: func(ctx context.Context, _ client.WithWatch, list client.ObjectList, opts ...client.ListOption) error {
 			namespace := new(client.ListOptions).ApplyOptions(opts).Namespace
-			return c.call(ctx, "list", list, namespace, func(to client.Client) error { return to.List(ctx, list, opts...) })
+			return source.NoteRead(ctx, c.call(ctx, "list", list, namespace, func(to client.Client) error { return to.List(ctx, list, opts...) }))
 		},
 		Watch: func(ctx context.Context, _ client.WithWatch, list client.ObjectList, opts ...client.ListOption) (watch.Interface, error) {
 			to, err := c.route(ctx, "watch", list, new(client.ListOptions).ApplyOptions(opts).Namespace)

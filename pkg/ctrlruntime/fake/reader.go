@@ -70,3 +70,14 @@ func (r reader) list(gvk schema.GroupVersionKind, namespace string) (objects []*
 	}
 	return objects, err
 }
+
+func (r reader) Store(ctx context.Context, o *unstructured.Unstructured, manager string) error {
+	if o.GetResourceVersion() == "" {
+		return r.client.Create(ctx, o, client.FieldOwner(manager))
+	}
+	return r.client.Update(ctx, o, client.FieldOwner(manager))
+}
+
+func (r reader) Delete(ctx context.Context, o *unstructured.Unstructured) error {
+	return r.client.Delete(ctx, o, client.Preconditions{ResourceVersion: new(o.GetResourceVersion())})
+}

@@ -20,11 +20,15 @@ type Reconciler struct {
 	*duckfake.Cluster
 	tracker    *tracker.Tracker
 	reconciler reconcile.Reconciler
+	client     client.Client
 }
 
 // Attach is ctrlruntime.Attach with a client in place of a manager. Tracked and live reads
 // get the client's objects, and the errors of its interceptors. For r's own calls to follow
 // their context and the Cluster's rights too, c must be a [Client], and r must use it.
+//
+// A set of package apply keeps its children in the client, whose interceptors see its writes as
+// Create, Update and Delete. The client need not be built to return managedFields.
 //
 // A reference that names a version is taken to be to a kind that is served. One that names
 // only a group needs the kind to be in the client's scheme.
@@ -35,7 +39,7 @@ func Attach(c client.Client, r reconcile.Reconciler, options ...tracker.Option) 
 	} else {
 		w = newWorld(c)
 	}
-	return &Reconciler{Cluster: w.cluster, tracker: tracker.New(w.ctx, func(types.NamespacedName) {}, options...), reconciler: r}
+	return &Reconciler{Cluster: w.cluster, tracker: tracker.New(w.ctx, func(types.NamespacedName) {}, options...), reconciler: r, client: c}
 }
 
 // A world is an in-memory informer factory over the objects of a client.
@@ -57,7 +61,7 @@ func newWorld(objects client.Client) world {
 // waits and the errors of tracked reads alone.
 func (r *Reconciler) Reconcile(ctx context.Context, req reconcile.Request) (result reconcile.Result, err error) {
 	r.Sync()
-	err = r.tracker.Observe(ctx, req.NamespacedName, func(ctx context.Context) (err error) {
+	err = r.tracker.Observe(source.WithScheme(ctx, r.client.Scheme()), req.NamespacedName, func(ctx context.Context) (err error) {
 		result, err = r.reconciler.Reconcile(ctx, req)
 		return err
 	})

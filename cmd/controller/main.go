@@ -11,6 +11,8 @@ import (
 	"log"
 	"time"
 
+	"github.com/duckwatch/duckwatch/pkg/duckmain"
+
 	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
 	"k8s.io/client-go/rest"
@@ -32,7 +34,6 @@ import (
 const component = "duckwatch"
 
 func main() {
-	duck.AllowSupportedServers()
 	s, err := parseSettings()
 	if err == nil {
 		err = run(signals.NewContext(), s)
@@ -42,11 +43,11 @@ func main() {
 	}
 }
 
-// run takes sharedmain's steps one by one. sharedmain.Main would also listen on
+// run takes sharedmain's steps one by one. duckmain.Main would also listen on
 // every interface, on fixed ports that two controllers cannot share, and its
 // profiling port cannot be turned off.
 func run(ctx context.Context, s *settings) error {
-	ctx, startInformers := injection.EnableInjectionOrDie(duck.WithOptions(ctx, s.factory...), s.client)
+	ctx, startInformers := injection.EnableInjectionOrDie(duckmain.Prepare(duck.WithOptions(ctx, s.factory...), s.client), s.client)
 
 	logger, level := sharedmain.SetupLoggerOrDie(ctx, component)
 	defer func() { _ = logger.Sync() }() // a terminal cannot be synced

@@ -50,8 +50,6 @@ func parseSettings() (*settings, error) {
 	// Knative's default of 5 requests a second would bind one workload a second.
 	s.client.QPS, s.client.Burst = cmp.Or(s.client.QPS, 100), cmp.Or(s.client.Burst, 200)
 
-	s.client.Wrap(duck.ObserveWrites)
-
 	text := cmp.Or(os.Getenv("K_THREADS_PER_CONTROLLER"), "8")
 	workers, err := strconv.Atoi(text)
 	if err != nil || workers < 1 {

@@ -53,7 +53,7 @@ func (m metric) format(v float64) string {
 	switch m {
 	case kept, peak, resident, residentGrowth, perUnread, received, perRef, perWoken, perStack:
 		return formatBytes(v)
-	case requests, downloads, watches, passes, wakes, repeated, failures, leftOver, firstWrites, firstEvents, restWrites, restartWrites:
+	case requests, downloads, watches, passes, wakes, repeated, failures, leftOver, staleReads, firstWrites, firstEvents, restWrites, restartWrites:
 		return count(int(math.Round(v)))
 	case share:
 		return round(100*v) + "%"

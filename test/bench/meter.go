@@ -48,6 +48,7 @@ const (
 	failures       metric = "failed reads"
 	slowest        metric = "slowest"
 	growth         metric = "growth"
+	staleReads     metric = "stale reads"
 	firstWrites    metric = "writes"
 	firstEvents    metric = "events"
 	restWrites     metric = "writes at rest"

@@ -37,6 +37,8 @@ type operator struct {
 	// owned, if set, is the kind of Owns, and has an index by controller. The controllers then
 	// also have Watches for ConfigMaps, which they map to apps with another index.
 	owned client.Object
+	// onlyMetadata has those two watch with builder.OnlyMetadata.
+	onlyMetadata bool
 	// controllers is how many do the same. Zero means one.
 	controllers int
 }
@@ -76,7 +78,12 @@ func (o operator) start(t *trial, newManager newManager, h hooks) running {
 	ctrl.SetLogger(logr.Discard())
 	mgr := must(newManager(t.config, ctrl.Options{Scheme: operatorScheme(), Metrics: metricsserver.Options{BindAddress: "0"}}))
 	if o.owned != nil {
-		check(mgr.GetFieldIndexer().IndexField(t.ctx, o.owned, byController, func(o client.Object) []string {
+		indexed := o.owned
+		if o.onlyMetadata {
+			indexed = &metav1.PartialObjectMetadata{}
+			indexed.GetObjectKind().SetGroupVersionKind(must(mgr.GetClient().GroupVersionKindFor(o.owned)))
+		}
+		check(mgr.GetFieldIndexer().IndexField(t.ctx, indexed, byController, func(o client.Object) []string {
 			if owner := metav1.GetControllerOfNoCopy(o); owner != nil {
 				return []string{owner.Name}
 			}
@@ -136,7 +143,11 @@ func (o operator) watching(mgr ctrl.Manager, h hooks) *builder.Builder {
 		}
 		return differs
 	}}
-	return b.Owns(o.owned, builder.WithPredicates(changed)).
+	owns, watches := []builder.OwnsOption{builder.WithPredicates(changed)}, []builder.WatchesOption{}
+	if o.onlyMetadata {
+		owns, watches = append(owns, builder.OnlyMetadata), append(watches, builder.OnlyMetadata)
+	}
+	return b.Owns(o.owned, owns...).
 		Watches(&corev1.ConfigMap{}, handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, configMap client.Object) (requests []ctrl.Request) {
 			var users appList
 			check(mgr.GetClient().List(ctx, &users, client.InNamespace(configMap.GetNamespace()), client.MatchingFields{byConfigMap: configMap.GetName()}))
@@ -144,7 +155,7 @@ func (o operator) watching(mgr ctrl.Manager, h hooks) *builder.Builder {
 				requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&users.Items[i])})
 			}
 			return requests
-		}))
+		}), watches...)
 }
 
 // meter records what it costs to start and to reconcile each app once.

@@ -74,6 +74,8 @@ func largeSettingsWorks(s size) []work {
 		syncWork("operator-secrets", large.seeds(), few, nil, nil),
 		syncWork("operator-secrets-all", large.seeds(), large.reader(large.count, secret), secret, firstKeys(large.count, large.key)),
 		syncWork("operator-secrets-shared", large.seeds(), shared, nil, nil),
+		metadataWork(large.seeds(), few),
+		freshWork(s.of(freshTries)),
 		syncWork("operator-secrets-on-demand", large.seeds(), large.reader(large.owned, nil), secret, firstKeys(large.owned, large.key)),
 		updateWork("operator-secrets-updates", large.seeds(), few, updates{
 			of: large.secretSeed(), count: s.of(secretUpdates), every: updatesTake / secretUpdates,

@@ -26,6 +26,8 @@ func operatorTitles(s size) [][2]string {
 		{"operator-secrets", fmt.Sprintf("An operator watches %s Secrets and %[1]s ConfigMaps of 100 KB, and reads %d of each", large, s.of(readSettings))},
 		{"operator-secrets-all", "It reads all those Secrets and ConfigMaps"},
 		{"operator-secrets-shared", "Three of its controllers watch them"},
+		{"operator-secrets-metadata", "It watches them with OnlyMetadata"},
+		{"operator-fresh", count(s.of(freshTries)) + " typed reads, each after an event of OnlyMetadata"},
 		{"operator-secrets-on-demand", "It reads the few without watching"},
 		{"operator-secrets-updates", count(s.of(secretUpdates)) + " of its unread Secrets change"},
 		{"operator-pods", "An operator watches " + pods + " pods, and reads 1%"},
@@ -62,6 +64,8 @@ func comparisons(s size) []comparison {
 	addOperator("operator-secrets", goal{kept, 20}, goal{residentGrowth, 5}, littleCPU)
 	addOperator("operator-secrets-all", allRead...)
 	addOperator("operator-secrets-shared", goal{downloads, 1}, goal{received, 1 / noise}, littleCPU)
+	addOperator("operator-secrets-metadata", goal{kept, 20}, goal{received, 20})
+	addOperator("operator-fresh", goal{staleReads, none})
 	addOperator("operator-secrets-on-demand", goal{kept, 20}, goal{perGet, 1 / 1.5})
 	addOperator("operator-secrets-updates", littleCPU)
 	addOperator("operator-pods", goal{kept, 8}, goal{residentGrowth, 3}, littleCPU)
@@ -243,7 +247,7 @@ func readTable(r results, s size) string {
 	g := grid{metrics: []metric{elapsed, cpu, kept, peak, resident, serverCPU, received}}
 	for _, title := range titles(s) {
 		if _, metered := r.figure(title[0], ours, elapsed); metered {
-			g.add(r, title[0], title[1], oursSmall, ours, tuned, stockManager, defaultCache, knative, dynamics, metadatas)
+			g.add(r, title[0], title[1], oursSmall, ours, tuned, stockManager, uncachedManager, defaultCache, knative, dynamics, metadatas)
 		}
 	}
 	return g.table("Work")

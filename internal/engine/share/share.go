@@ -126,6 +126,7 @@ func (g *group) Wake(all source.Subscription, change source.Change) {
 		g.mu.Lock()
 		g.add(current)
 		g.mu.Unlock()
+		_, _ = g.lookUp(all, g.valueOf(current), nameOf(current)) // the wake for its removal may have come first
 		g.tell(g.valueOf(current), change)
 	}
 }

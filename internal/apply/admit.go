@@ -124,7 +124,7 @@ func (c *call) resolve(kind schema.GroupVersionKind) lookup {
 }
 
 // locate finds a child's resource and namespace, and checks that the set may go there.
-func (c *call) locate(e *entry, siblings []*entry, resources map[schema.GroupVersionKind]lookup) error {
+func (c *call) locate(e *entry, given []*entry, resources map[schema.GroupVersionKind]lookup) error {
 	found, asked := resources[e.gvk()]
 	if !asked {
 		found = c.resolve(e.gvk())
@@ -132,7 +132,7 @@ func (c *call) locate(e *entry, siblings []*entry, resources map[schema.GroupVer
 	}
 	e.resource = found.resource
 	namespaced := e.resource.Namespaced
-	for _, list := range [][]*entry{c.entries, siblings} {
+	for _, list := range [][]*entry{c.entries, given} {
 		if n := slices.IndexFunc(list, func(other *entry) bool { return other.defines(e.gvk()) }); n >= 0 {
 			e.definition = list[n]
 		}

@@ -23,7 +23,8 @@ type attempt struct {
 	e *entry
 	// conflicts counts the writes that were decided on an outdated version.
 	conflicts int
-	// applied says that an apply has succeeded. Whatever the server has made of that is the best that can be had.
+	// applied says that an apply has succeeded, and no conflict has come since. Whatever the server has
+	// made of that is the best that can be had.
 	applied bool
 }
 
@@ -88,10 +89,8 @@ func (a *attempt) take(next decision, l *live) error {
 	}
 	// A child that keeps changing must not keep the set from ever applying it.
 	anyVersion := a.conflicts >= 2 && (next.step == update || next.step == repair)
-	if next.step == create || anyVersion || next.owned && !a.owns(&l.ObjectMeta) {
-		if err := a.confirmParent(anyVersion || a.conflicts > 0 && l != nil && !a.owns(&l.ObjectMeta)); err != nil {
-			return err
-		}
+	if err := a.checkParent(next, l, anyVersion); err != nil {
+		return err
 	}
 	switch next.step {
 	case takeOver:
@@ -122,6 +121,29 @@ func (a *attempt) take(next decision, l *live) error {
 	return nil
 }
 
+// checkParent asks the server about the parent before the writes that an outdated copy of it must not cause.
+func (a *attempt) checkParent(next decision, l *live, anyVersion bool) error {
+	if l == nil {
+		return a.confirmRecord()
+	}
+	// A conflict may be the garbage collector's doing, for a deletion with --cascade=orphan.
+	if getsOwner := next.owned && !a.owns(&l.ObjectMeta); anyVersion || getsOwner {
+		if err := a.confirmParent(a.conflicts > 0); err != nil {
+			return err
+		}
+	}
+	endsKeep := isKept(a.e.kind, l.Annotations[PruneKey]) && !next.kept
+	if endsKeep {
+		if err := a.confirmDeclaration(); err != nil {
+			return err
+		}
+	}
+	if endsKeep || l.Labels[a.label] != a.id {
+		return a.confirmRecord()
+	}
+	return nil
+}
+
 func (a *attempt) actionOf(next decision, l *live) source.Action {
 	switch {
 	case next.step == create:
@@ -138,7 +160,7 @@ func (a *attempt) actionOf(next decision, l *live) source.Action {
 func (a *attempt) contested(next decision) (fields []string) {
 	switch e := a.e; {
 	case e.matched != e.mark || e.status.Action == source.Recreated:
-	case next.step == create, next.step != repair || len(next.lost) == 0:
+	case next.step != repair || len(next.lost) == 0:
 		return []string{""}
 	default:
 		for _, path := range next.lost {
@@ -169,6 +191,7 @@ func (a *attempt) holdBack(next decision, l *live, fields []string) error {
 // readAgainAfter takes the error of a write, and returns nil if another step may succeed.
 func (a *attempt) readAgainAfter(verb string, cause error, before *live) error {
 	e := a.e
+	a.applied = false
 	if a.conflicts++; isStale(cause) && a.conflicts < maxAttempts {
 		current, err := a.fetch(e.gvk(), e.key)
 		if err != nil {

@@ -3,6 +3,7 @@ package apply
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -59,17 +60,24 @@ func (c *call) applyAll(entries []*entry) {
 	c.subscribe(entries)
 	// A place that cannot be read is not recorded, since nothing is created there, and it could never be confirmed empty.
 	readable := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.subscription == nil || e.err != nil })
-	err := c.record(func(r *record) {
+	addPlaces := func(r *record) {
 		for _, e := range readable {
 			r.places.Insert(e.place)
 			r.finalizer = r.finalizer || !c.reaches(e.place) && !isKept(e.kind, e.meta.Annotations[PruneKey])
 		}
+	}
+	err := c.record(addPlaces)
+	c.confirmRecord = sync.OnceValue(func() error {
+		if err := c.confirmParent(false); err != nil {
+			return err
+		}
+		return c.record(addPlaces)
 	})
 	for rank := range ranks {
 		ranked := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return rankOf(e.kind) != rank })
 		var due []*entry
 		for _, e := range ranked {
-			if e.err = cmp.Or(c.obstacleTo(e), e.err, err); e.err != nil {
+			if e.err = cmp.Or(c.unmetNeedOf(e), e.err, err); e.err != nil {
 				e.settled = false
 			} else if !c.isSettled(e) {
 				due = append(due, e)
@@ -82,8 +90,8 @@ func (c *call) applyAll(entries []*entry) {
 	}
 }
 
-// obstacleTo returns an error if a child needs another that is not there yet.
-func (c *call) obstacleTo(e *entry) error {
+// unmetNeedOf returns an error if a child needs another that is not there yet.
+func (c *call) unmetNeedOf(e *entry) error {
 	needs := func(other *entry) error {
 		return failure.Wait(notReadyReason, "%s is not applied until %s is ready", e.key, other.key)
 	}

@@ -53,8 +53,9 @@ func (i *identity) holds(k key, m *metav1.ObjectMeta) bool {
 		return true
 	}
 	n := slices.IndexFunc(m.ManagedFields, i.isOwn)
-	// Whoever creates a copy with the entry in it takes the label out of the entry.
-	return n >= 0 && (m.Labels[i.label] != i.id || fieldsOf(m.ManagedFields[n]).Has(pathOf("metadata", "labels", i.label)))
+	// A child's entry has the label just as long as the child does. Whoever creates a copy takes every
+	// field that it has out of the entry, and leaves the others in.
+	return n >= 0 && (m.Labels[i.label] == i.id) == fieldsOf(m.ManagedFields[n]).Has(pathOf("metadata", "labels", i.label))
 }
 
 // mayApply reports whether an object is one of the set's, or has the parent as its controller. reachable
@@ -181,10 +182,10 @@ func (i *identity) otherOwners(m *metav1.ObjectMeta) []metav1.OwnerReference {
 }
 
 // The server has no code for a field that cannot be changed, only these words. The first come
-// right after the type of the cause, and the others after the value, which is the user's text.
+// right after the type of the cause, and the others after the value. What is in quotes or brackets is the user's text.
 var (
-	cannotChange = regexp.MustCompile(`^Forbidden: (updates to statefulset spec for fields other than|pod updates may not change fields|[^\n]*\bimmutable\b)`)
-	isImmutable  = regexp.MustCompile(`: [^:"']*(\bimmutable\b|may not change once set|cannot change roleRef)[^:"']*$`)
+	cannotChange = regexp.MustCompile(`^Forbidden: (updates to statefulset spec for fields other than|pod updates may not change fields|[^\n"'\[]*\b(is|are) immutable\b)`)
+	isImmutable  = regexp.MustCompile(`: [^:"'\[]*(\b(is|are) immutable\b|may not change once set|cannot change roleRef)[^:"'\]]*$`)
 )
 
 // onlyImmutable reports whether the server has refused a write for nothing but immutable fields.

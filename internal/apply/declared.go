@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -44,6 +45,9 @@ func declare(i *identity, o Object, scheme *runtime.Scheme) (*declared, error) {
 	kind, err := kindOf(o, scheme)
 	if err != nil {
 		return nil, err
+	}
+	if reflect.TypeOf(o).Kind() != reflect.Pointer {
+		return nil, errors.New("it must be a pointer, to take the live state")
 	}
 	d := &declared{version: kind.Version}
 	if d.content, err = contentOf(o); err != nil {
@@ -159,10 +163,21 @@ func (d *declared) takeAtCreation(paths string) error {
 		if path[0] == "apiVersion" || path[0] == "kind" || path[0] == "metadata" && !inMaps {
 			return fmt.Errorf("%.200q cannot be set only at creation; of the metadata, single labels and annotations can", text)
 		}
-		if !slices.ContainsFunc(d.atCreation, func(f field) bool { return slices.Equal(f.path, path) }) {
-			d.atCreation = append(d.atCreation, found[0])
+		if path[0] == "metadata" && (strings.Contains(path[2], "duckwatch.dev/") || path[2] == corev1.LastAppliedConfigAnnotation) {
+			return fmt.Errorf("%.200q cannot be set only at creation, since a set reads it or leaves it out", text)
 		}
+		d.atCreation = append(d.atCreation, found[0])
 	}
+	// A field that is inside another goes with that.
+	slices.SortFunc(d.atCreation, func(a, b field) int { return slices.Compare(a.path, b.path) })
+	var outer []string
+	d.atCreation = slices.DeleteFunc(d.atCreation, func(f field) bool {
+		inside := outer != nil && slices.Equal(f.path[:min(len(outer), len(f.path))], outer)
+		if !inside {
+			outer = f.path
+		}
+		return inside
+	})
 	for _, f := range d.atCreation {
 		unstructured.RemoveNestedField(d.content, f.path...)
 	}

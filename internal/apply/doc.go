@@ -9,6 +9,7 @@
 //
 //   - A create cannot take over, and any other write to a child has the UID and the version that
 //     it was decided on as preconditions. When one fails, the child is read from the server.
-//   - The parent is read or written before a child is created, deleted or given an owner reference.
-//   - A place leaves the inventory only after a consistent list of it.
+//   - The parent is read or written before a child is created, adopted, deleted or given an owner
+//     reference, and before one stops being kept. What it has to record is then checked again.
+//   - A place, which is a kind in a namespace, leaves the inventory only after a consistent list of it.
 package apply

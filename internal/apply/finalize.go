@@ -21,7 +21,7 @@ func (s *Set) Finalize(ctx context.Context) error {
 	}
 	s.closedBy, s.entries, s.byKey, s.byUID = "Finalize", nil, map[key]*entry{}, map[types.UID]key{}
 	p := &s.parentCopy
-	if _, recorded := p.meta.Annotations[s.inventoryKey]; !recorded && p.meta.DeletionTimestamp != nil && !c.hasFinalizer() {
+	if _, recorded := p.meta.Annotations[s.inventoryKey]; !recorded && !c.hasFinalizer() && !c.lacksOwnWrite() {
 		return nil
 	}
 	if err := c.confirmParent(true); err != nil && !isWait(err) {

@@ -60,6 +60,9 @@ func newIdentity(name string, kind schema.GroupVersionKind, parent metav1.Object
 	if len(name) > validation.LabelValueMaxLength {
 		problems = []string{validation.MaxLenError(validation.LabelValueMaxLength)}
 	}
+	if !strings.Contains(name, "/") && strings.Contains(name, "_") { // the keys spell a slash so
+		problems = append(problems, "a name without a slash must have no underscore")
+	}
 	if len(problems) > 0 {
 		return nil, fmt.Errorf(`%.100q cannot name a set, as "example.com/shop" can: %s`, name, strings.Join(problems, "; "))
 	}

@@ -43,7 +43,8 @@ func (p *parentCopy) takeGiven() {
 		UID: o.GetUID(), ResourceVersion: o.GetResourceVersion(), Generation: o.GetGeneration(), DeletionTimestamp: o.GetDeletionTimestamp(),
 		Labels: maps.Clone(o.GetLabels()), Annotations: maps.Clone(o.GetAnnotations()), Finalizers: slices.Clone(o.GetFinalizers()), ManagedFields: o.GetManagedFields(),
 	}
-	*p = parentCopy{given: o, read: read, meta: read}
+	// The answer to such a write also brings others' changes, after the children may have been made.
+	*p = parentCopy{given: o, read: read, meta: read, outdated: p.outdated || p.read != nil && p.read.Generation != read.Generation}
 }
 
 // saysTheSame reports whether two versions of a parent differ in nothing that children are made from.
@@ -73,7 +74,7 @@ func (c *call) fetchParent() error {
 		p.gone = true
 	default:
 		p.meta = &found[0].Value.(*metav1.PartialObjectMetadata).ObjectMeta
-		p.outdated = !saysTheSame(p.read, p.meta)
+		p.outdated = p.outdated || !saysTheSame(p.read, p.meta)
 	}
 	p.confirmed = true
 	return nil
@@ -93,12 +94,17 @@ func (c *call) refreshFakeParent() {
 func (c *call) inventory() (inventory, error) {
 	c.parentMu.Lock()
 	defer c.parentMu.Unlock()
-	if p := &c.parentCopy; !p.confirmed && writes.Later(c.parentVersion, p.meta.ResourceVersion) {
+	if p := &c.parentCopy; !p.confirmed && c.lacksOwnWrite() {
 		if err := c.fetchParent(); err != nil {
 			return inventory{}, err
 		}
 	}
 	return c.recorded()
+}
+
+// lacksOwnWrite needs parentMu.
+func (c *call) lacksOwnWrite() bool {
+	return writes.Later(c.parentVersion, c.parentCopy.meta.ResourceVersion)
 }
 
 // recorded needs parentMu.

@@ -80,13 +80,17 @@ func (c *call) prune() error {
 		}
 	}
 	return errors.Join(c.remove(surveys, func(place, error) bool { return false }), c.record(func(r *record) {
-		r.finalizer = r.finalizer && !dropsFinalizer || needsFinalizer
+		// The record may be newer than the one that the surveys went by, and have more places.
+		unclear := r.places.Clone()
 		for _, s := range surveys {
-			if s.isClear() && declared[s.place] == nil {
-				r.places.Delete(s.place)
+			if s.isClear() {
+				if unclear.Delete(s.place); declared[s.place] == nil {
+					r.places.Delete(s.place)
+				}
 			}
-			r.finalizer = r.finalizer || dropsFinalizer && !c.reaches(s.place) && !s.isClear()
 		}
+		mayDrop := dropsFinalizer && !slices.ContainsFunc(unclear.UnsortedList(), func(p place) bool { return !c.reaches(p) })
+		r.finalizer = needsFinalizer || r.finalizer && !mayDrop
 	}))
 }
 

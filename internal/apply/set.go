@@ -11,7 +11,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -29,11 +28,9 @@ type Options struct {
 // A Set is one set in one pass.
 type Set struct {
 	*identity
-	pass   source.Pass
-	source source.Source
-	scheme *runtime.Scheme
-	// target is that of NewSet's context.
-	target   source.Target
+	pass     source.Pass
+	source   source.Source
+	scheme   *runtime.Scheme
 	memory   *memory
 	past     recollection
 	reporter reporter
@@ -41,6 +38,8 @@ type Set struct {
 	// calls is held throughout a call of a method, and guards the fields down to mu.
 	calls   sync.Mutex
 	options Options
+	// target is that of NewSet's context.
+	target source.Target
 	// entries are the declared children, in the order that they came in.
 	entries []*entry
 	byKey   map[key]*entry
@@ -52,12 +51,13 @@ type Set struct {
 	closedBy string
 	unserved []place
 
-	// parentMu guards these, which the goroutines of a call share.
+	// parentMu guards these while a call has several goroutines. At other times calls is enough.
 	parentMu       sync.Mutex
 	parentCopy     parentCopy
 	parentVersion  string
 	witnessWritten bool
 
+	// mu guards the rest in the same way.
 	mu sync.Mutex
 	// byUID finds a child that two groups serve.
 	byUID map[types.UID]key
@@ -92,6 +92,7 @@ func Open(ctx context.Context, name string, parent Object, options Options) (*Se
 		return nil, err
 	}
 	s.source, s.parentCopy.given, s.reporter = handle.Source(), parent, newReporter(ctx, s.identity)
+	s.parentCopy.takeGiven()
 	s.options.Rules = map[schema.GroupKind]Rule{}
 	joined := m.join(s)
 	if joined == s {
@@ -99,9 +100,16 @@ func Open(ctx context.Context, name string, parent Object, options Options) (*Se
 	}
 	joined.calls.Lock()
 	defer joined.calls.Unlock()
+	joined.target = overlay(s.target, joined.target)
 	joined.options.Anywhere = joined.options.Anywhere || options.Anywhere
 	maps.Copy(joined.options.Rules, options.Rules)
 	return joined, nil
+}
+
+// overlay takes from an earlier target what a later one does not name. A context that names nothing must
+// not fall back to the controller's own cluster and rights.
+func overlay(later, earlier source.Target) source.Target {
+	return source.Target{Cluster: cmp.Or(later.Cluster, earlier.Cluster), Identity: cmp.Or(later.Identity, earlier.Identity)}
 }
 
 // A call is one of Apply, Sync or Finalize.
@@ -109,6 +117,9 @@ type call struct {
 	*Set
 	ctx        context.Context // the caller's
 	connection source.Connection
+	// confirmRecord makes sure that the server's parent records the children of the call. The caller's
+	// may be from before their place was forgotten.
+	confirmRecord func() error
 }
 
 // begin needs calls.
@@ -116,9 +127,7 @@ func (s *Set) begin(ctx context.Context) (*call, error) {
 	if _, err := memoryOf(s.pass, s.identity); err != nil {
 		return nil, err
 	}
-	// A context that names nothing must not fall back to the controller's own cluster and rights.
-	given := source.TargetOf(ctx)
-	s.used = source.Target{Cluster: cmp.Or(given.Cluster, s.target.Cluster), Identity: cmp.Or(given.Identity, s.target.Identity)}
+	s.used = overlay(source.TargetOf(ctx), s.target)
 	c := &call{Set: s, ctx: source.WithTarget(ctx, s.used)}
 	s.parentCopy.takeGiven()
 	c.refreshFakeParent()
@@ -233,7 +242,7 @@ func (s *Set) end() {
 	}
 	for _, e := range s.entries {
 		_, isTouched := touched[e.key]
-		if e.subscription == nil || e.foreign && !isTouched || !isTouched && !e.askedServer {
+		if e.subscription == nil || !isTouched && (e.foreign || !e.askedServer) {
 			continue
 		}
 		// Any other error is followed by a wake of its own.

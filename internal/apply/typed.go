@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -58,17 +60,26 @@ func kindOf(o Object, scheme *runtime.Scheme) (schema.GroupVersionKind, error) {
 }
 
 // contentOf returns a copy that shares nothing with the object.
-func contentOf(o Object) (c content, err error) {
+func contentOf(o Object) (content, error) {
 	if untyped, ok := o.(runtime.Unstructured); ok {
-		// People put ints and typed maps into these, on which a deep copy panics.
-		text, err := json.Marshal(untyped.UnstructuredContent())
-		if err != nil {
-			return nil, err
-		}
-		return c, utiljson.Unmarshal(text, &c)
+		return throughJSON(untyped.UnstructuredContent())
 	}
-	if c, err = runtime.DefaultUnstructuredConverter.ToUnstructured(o); err == nil {
-		dropUnset(reflect.ValueOf(o), c)
+	c, err := throughJSON(o)
+	dropUnset(reflect.ValueOf(o), c)
+	return c, err
+}
+
+// throughJSON returns a copy of a value that has only the types of JSON, and is not nil. People put
+// ints and typed maps into unstructured objects, and apimachinery's converter leaves unsigned
+// integers as they are. A deep copy panics on any of those.
+func throughJSON(value any) (content, error) {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	var c content
+	if err = utiljson.Unmarshal(text, &c); c == nil {
+		c = content{}
 	}
 	return c, err
 }
@@ -123,4 +134,20 @@ func replace(o Object, document []byte) error {
 	}
 	target.Set(decoded.Elem())
 	return nil
+}
+
+// Annotate replaces the value of an annotation with what edit makes of it. It copies the map, which children often share.
+func Annotate(o Object, key string, edit func(string) string) {
+	if untyped, ok := o.(runtime.Unstructured); ok {
+		// Its accessors see nothing in metadata of another Go type. Apply says what is wrong with any that is malformed.
+		c := untyped.UnstructuredContent()
+		metadata, err := throughJSON(c["metadata"])
+		if _, _, malformed := unstructured.NestedNullCoercingStringMap(metadata, "annotations"); err != nil || malformed != nil {
+			return
+		}
+		c["metadata"] = metadata
+		untyped.SetUnstructuredContent(c)
+	}
+	annotations := o.GetAnnotations()
+	o.SetAnnotations(labels.Merge(annotations, labels.Set{key: edit(annotations[key])}))
 }

@@ -3,11 +3,6 @@ package apply
 import (
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-
-	"k8s.io/apimachinery/pkg/labels"
-
 	"github.com/duckwatch/duckwatch/internal/apply"
 )
 
@@ -30,21 +25,13 @@ func Recreate[T Object](child T) T { return annotate(child, apply.RecreateKey, "
 // such as "spec.replicas" under an autoscaler, or "stringData.password". A path goes through maps,
 // and not through lists. The annotation is duckwatch.dev/only-at-creation, with commas between the paths.
 func OnlyAtCreation[T Object](child T, paths ...string) T {
-	paths = append([]string{child.GetAnnotations()[apply.AtCreationKey]}, paths...)
-	return annotate(child, apply.AtCreationKey, strings.TrimPrefix(strings.Join(paths, ","), ","))
+	apply.Annotate(child, apply.AtCreationKey, func(earlier string) string {
+		return strings.Trim(earlier+","+strings.Join(paths, ","), ",")
+	})
+	return child
 }
 
-// annotate copies the map, which children often share.
 func annotate[T Object](child T, key, value string) T {
-	annotations := child.GetAnnotations()
-	if untyped, ok := Object(child).(runtime.Unstructured); ok && annotations == nil {
-		if malformed, _, _ := unstructured.NestedFieldNoCopy(untyped.UnstructuredContent(), "metadata", "annotations"); malformed != nil {
-			// They are a map[string]string, or else Apply says what is wrong with them.
-			if annotations, ok = malformed.(map[string]string); !ok {
-				return child
-			}
-		}
-	}
-	child.SetAnnotations(labels.Merge(annotations, labels.Set{key: value}))
+	apply.Annotate(child, key, func(string) string { return value })
 	return child
 }

@@ -97,7 +97,7 @@ func (memories) Subscribe(q source.Query, subscriber source.Subscriber) source.S
 func noPreparation(source.Query) func() { return func() {} }
 
 func memoryOf(pass source.Pass, i *identity) (*memory, error) {
-	q := source.Query{From: memories{}, Kind: schema.GroupVersionKind{Kind: "set"}, Selector: i.selector(), OfHost: true}
+	q := source.Query{From: memories{}, Kind: schema.GroupVersionKind{Kind: "set"}, Name: i.name, Selector: i.selector(), OfHost: true}
 	subscription, err := pass.Depend(q, noPreparation)
 	m, _ := subscription.(*memory)
 	return m, err

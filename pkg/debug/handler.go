@@ -16,10 +16,10 @@ import (
 // query parameters:
 //
 //	format=json              JSON instead of the page
-//	q=TEXT                   only the watches, observers or references that contain it
-//	observer=NAMESPACE/NAME  one observer's references and latest wakes
+//	q=TEXT                   only the watches, observers, references or children that contain it
+//	observer=NAMESPACE/NAME  one observer's references, sets and latest wakes
 //	controller=NAME          whose observer it is, when several have one of that name
-//	failing=N, watches=N, observers=N, kinds=N, connections=N, tenants=N, references=N
+//	failing=N, watches=N, observers=N, kinds=N, connections=N, tenants=N, references=N, children=N
 //	                         where that list starts; each holds at most 100 items
 //
 // A nil tracker, such as that of a ctrlruntime.Adapter that has not started, is left out.

@@ -23,6 +23,7 @@ const (
 	listConnections = "connections"
 	listTenants     = "tenants"
 	listKinds       = "kinds"
+	listChildren    = "children"
 )
 
 // A query is a request's parameters. Its exported members are for the template.
@@ -56,7 +57,7 @@ func parseQuery(raw string) (query, error) {
 	default:
 		return query{}, fmt.Errorf("format is %.40q; use json, or leave it out for the page", format)
 	}
-	for _, list := range []string{listFailing, listWatches, listObservers, listReferences, listConnections, listTenants, listKinds} {
+	for _, list := range []string{listFailing, listWatches, listObservers, listReferences, listConnections, listTenants, listKinds, listChildren} {
 		text := values.Get(list)
 		if text == "" {
 			continue

@@ -49,7 +49,9 @@ type explanation struct {
 	Error      string                        `json:"error,omitempty"`
 	References page[tracker.ReferenceStatus] `json:"references"`
 	// Wakes has the latest first.
-	Wakes []tracker.Cause `json:"wakes"`
+	Wakes    []tracker.Cause `json:"wakes"`
+	Sets     []set           `json:"sets"`
+	Children page[child]     `json:"children"`
 
 	Picture picture `json:"-"`
 }
@@ -68,9 +70,9 @@ func severityOf(state string) severity {
 	switch state {
 	case string(failure.Forbidden):
 		return forbidden
-	case string(failure.Pending), source.StateReconnecting, string(failure.NotFound), string(failure.FieldMissing):
+	case string(failure.Pending), source.StateReconnecting, string(failure.NotFound), string(failure.FieldMissing), childNotReady:
 		return waiting
-	case source.StateLive:
+	case source.StateLive, childReady, childRemoved:
 		return healthy
 	}
 	return failed
@@ -177,10 +179,13 @@ func newExplanation(q query, name observerName, found tracker.Explanation) *expl
 	slices.SortStableFunc(references, func(a, b tracker.ReferenceStatus) int {
 		return cmp.Compare(severityOf(a.State), severityOf(b.State))
 	})
+	sets, children := setsOf(q, found.Sets)
 	return &explanation{
 		observerName: name,
 		References:   pageOf(q, listReferences, references),
 		Wakes:        wakes,
+		Sets:         sets,
+		Children:     children,
 		Picture:      draw(references, wakes),
 	}
 }

@@ -45,6 +45,8 @@ type Cause struct {
 	//   - Synced, when the reference began to be served.
 	//   - The [Reason] that it began to fail for.
 	//   - Tracked or Reported, for TrackReference and OnChanged.
+	//   - Retry, for the timer of a set of package apply, and Updated, for a child that changed
+	//     during the last pass. The reference then has the kind "set", and the set's name.
 	Change string `json:"change"`
 	// Namespace and Name are the object's, if the change was to one.
 	Namespace string    `json:"namespace,omitempty"`

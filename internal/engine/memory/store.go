@@ -94,7 +94,7 @@ func (r *reactor) React(action clienttesting.Action) (bool, runtime.Object, erro
 		}
 	}
 
-	r.store.keepRecords(action)
+	r.store.keepRecords(kind, action)
 	handled, result, err := react(append([]clienttesting.Reactor{finalizers{r.source, r.store}}, r.chain...), action)
 	if handled && err == nil && writes {
 		r.source.change(func() {

@@ -116,7 +116,7 @@ func (c connection) writeToStore(st *store, w write) (*unstructured.Unstructured
 	for i, each := range chain {
 		if own, ok := each.(*reactor); ok && own.store == st {
 			chain[i] = &reactor{source: s, store: st, chain: st.chain, user: c.user, check: func() error {
-				st.written.Insert(objectName{stored, w.Namespace, w.Name})
+				st.written.Insert(objectName{w.Kind.GroupKind(), w.Namespace, w.Name})
 				live, _ := s.find(st, stored, w.Namespace, w.Name)
 				return w.check(live)
 			}}
@@ -134,18 +134,18 @@ func (c connection) writeToStore(st *store, w write) (*unstructured.Unstructured
 }
 
 type objectName struct {
-	resource        schema.GroupVersionResource
+	kind            schema.GroupKind
 	namespace, name string
 }
 
 // keepRecords stops an update of a parent's status from undoing what a set has written. client-go's fakes store
 // the whole of the object that they are given, which Knative takes from a lister.
-func (st *store) keepRecords(action clienttesting.Action) {
+func (st *store) keepRecords(kind schema.GroupKind, action clienttesting.Action) {
 	update, ok := action.(clienttesting.UpdateActionImpl)
 	if !ok || update.Subresource != "status" {
 		return
 	}
-	if o, ok := update.Object.(metav1.Object); ok && st.written.Has(objectName{update.Resource, update.Namespace, o.GetName()}) {
+	if o, ok := update.Object.(metav1.Object); ok && st.written.Has(objectName{kind, update.Namespace, o.GetName()}) {
 		for _, stored := range st.get(update.Resource, update.Namespace, o.GetName()) {
 			o.SetAnnotations(stored.GetAnnotations()) // a reactor has its own copy
 			o.SetFinalizers(stored.GetFinalizers())

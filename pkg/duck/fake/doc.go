@@ -9,6 +9,9 @@
 //
 // [Cluster.Share] brings in what a typed fake clientset writes.
 //
+// An apply is a server-side one, so the sets of package apply work, provided that
+// the fake dynamic client has their parent.
+//
 // A test may replace the client with fakedynamicclient.With at any time before
 // it gives the context to tracker.New or reconciler.Attach.
 //

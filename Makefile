@@ -94,6 +94,10 @@ test-unit: ## Run the tests that need no control plane
 test-e2e: controlplane controller-manager ## Run the tests that need one
 	@go test -race -count 1 -p 1 -parallel 12 -timeout 20m $(TEST_FLAGS) $$($(list-tests) | awk '/internal\/testenv/ { print $$1 }')
 
+.PHONY: test-gateway
+test-gateway: controlplane controller-manager ## Run the main end-to-end tests through a gateway
+	DUCKWATCH_TEST_GATEWAY=1 go test -count 1 -p 1 -parallel 12 -timeout 30m $(TEST_FLAGS) ./test/e2e/tracker ./test/e2e/adoption ./test/e2e/informers
+
 .PHONY: test-outside
 test-outside: controlplane ## Run duck-gen init outside this checkout, and its controller on a real server
 	hack/test-outside.sh

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,7 +61,21 @@ func (e *Env) Kubeconfig(t TB, config *rest.Config) string {
 // Proxy starts a fault-injecting proxy to the API server, until t ends.
 func (e *Env) Proxy(t TB) *proxy.Proxy {
 	t.Helper()
-	p, err := proxy.New(e.config)
+	return e.Gateway(t, usualGateway())
+}
+
+// usualGateway is zero, unless the environment asks for the tests to go through a gateway.
+func usualGateway() proxy.Gateway {
+	if os.Getenv("DUCKWATCH_TEST_GATEWAY") == "" {
+		return proxy.Gateway{}
+	}
+	return proxy.Gateway{Prefix: proxy.FleetPrefix, HoldsHeaders: true, HTTP1: true}
+}
+
+// Gateway is Proxy, with the behaviour of a gateway.
+func (e *Env) Gateway(t TB, gateway proxy.Gateway) *proxy.Proxy {
+	t.Helper()
+	p, err := proxy.New(e.config, gateway)
 	must(t, "starting a proxy", err)
 	t.Cleanup(p.Close)
 	return p

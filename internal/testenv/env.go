@@ -17,6 +17,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/duckwatch/duckwatch/internal/testenv/proxy"
 )
 
 const (
@@ -33,7 +35,9 @@ type Env struct {
 	Dynamic    dynamic.Interface
 	Extensions apiextensions.Interface
 
-	config  *rest.Config
+	config *rest.Config
+	// gateway, if set, stands between the server and every Config.
+	gateway *proxy.Proxy
 	plane   envtest.ControlPlane
 	sandbox *sandbox
 	log     *os.File
@@ -170,6 +174,11 @@ func (e *Env) start() error {
 	if e.Extensions, err = apiextensions.NewForConfig(e.config); err != nil {
 		return err
 	}
+	if gateway := usualGateway(); gateway != (proxy.Gateway{}) {
+		if e.gateway, err = proxy.New(e.config, gateway); err != nil {
+			return err
+		}
+	}
 	return poll(Timeout, e.ready)
 }
 
@@ -185,6 +194,9 @@ func (e *Env) ready() error {
 
 // Stop kills every process of the Env and removes its files.
 func (e *Env) Stop() error {
+	if e.gateway != nil {
+		e.gateway.Close()
+	}
 	err := e.sandbox.close()
 	// This only waits for the exits, and complains if they came first.
 	if e.plane.APIServer != nil {
@@ -199,7 +211,12 @@ func (e *Env) Stop() error {
 
 // Config returns a new copy of the administrator's client configuration. It
 // has no rate limit.
-func (e *Env) Config() *rest.Config { return rest.CopyConfig(e.config) }
+func (e *Env) Config() *rest.Config {
+	if e.gateway != nil {
+		return e.gateway.Config(e.config)
+	}
+	return rest.CopyConfig(e.config)
+}
 
 // APIServerPID returns the process ID of the running kube-apiserver.
 func (e *Env) APIServerPID(t TB) int {

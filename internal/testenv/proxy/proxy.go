@@ -1,9 +1,11 @@
 // Package proxy is a loopback proxy to a test API server that logs requests
-// and injects faults. It speaks TLS and HTTP/2 as the server does, and has no
-// credentials of its own: it passes on the caller's bearer token.
+// and injects faults. It speaks TLS and HTTP/2 as the server does, unless it is to
+// be a [Gateway]. It has no credentials of its own: it passes on the caller's
+// bearer token.
 package proxy
 
 import (
+	"bytes"
 	"context"
 	"encoding/pem"
 	"io"
@@ -20,6 +22,7 @@ import (
 
 // A Proxy is safe for concurrent use.
 type Proxy struct {
+	gateway   Gateway
 	transport *http.Transport
 	server    *httptest.Server
 	listener  *listener
@@ -33,7 +36,7 @@ type Proxy struct {
 }
 
 // New starts a proxy to the server that config names.
-func New(config *rest.Config) (*Proxy, error) {
+func New(config *rest.Config, gateway Gateway) (*Proxy, error) {
 	target, err := url.Parse(config.Host)
 	if err != nil {
 		return nil, err
@@ -43,14 +46,16 @@ func New(config *rest.Config) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{
+		gateway:   gateway,
 		targets:   []*url.URL{target},
 		transport: &http.Transport{TLSClientConfig: tlsConfig, ForceAttemptHTTP2: true, DisableCompression: true},
 		open:      map[*Request]context.CancelFunc{},
 	}
-	p.server = httptest.NewUnstartedServer(http.HandlerFunc(p.serve))
+	p.server = httptest.NewUnstartedServer(http.StripPrefix(gateway.Prefix, http.HandlerFunc(p.serve)))
 	p.listener = &listener{Listener: p.server.Listener, conns: map[*conn]struct{}{}}
 	p.server.Listener = p.listener
-	p.server.EnableHTTP2 = true
+	p.server.EnableHTTP2 = !gateway.HTTP1
+	p.server.Config.SetKeepAlivesEnabled(!gateway.HTTP1)
 	p.server.Config.ErrorLog = quiet
 	p.server.StartTLS()
 	return p, nil
@@ -69,7 +74,7 @@ func (p *Proxy) Close() {
 // Config returns a copy of config that goes through the proxy.
 func (p *Proxy) Config(config *rest.Config) *rest.Config {
 	config = rest.CopyConfig(config)
-	config.Host = p.server.URL
+	config.Host = p.server.URL + p.gateway.Prefix
 	config.CAData = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.server.Certificate().Raw})
 	return config
 }
@@ -203,12 +208,21 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	r = r.WithContext(ctx)
 	p.locked(func() { p.log, p.open[request] = append(p.log, request), end })
 	defer p.locked(func() { request.Open = false; delete(p.open, request) })
+	if p.gateway.HoldsHeaders {
+		w = &headerHolder{ResponseWriter: w}
+	}
 	w = &recorder{ResponseWriter: w, record: func(status int) { p.locked(func() { request.Status = status }) }}
 
 	if fault, ok := p.strike(request, func(f Fault) bool { return f.respond != nil }); ok {
 		fault.respond(w, r)
 		return
 	}
+	// A caller stops sending its body once it is refused, and ReverseProxy would wait for the rest.
+	sent, err := io.ReadAll(r.Body)
+	if err != nil {
+		return
+	}
+	r.Body = io.NopCloser(bytes.NewReader(sent))
 	watch := Watch(*request)
 	(&httputil.ReverseProxy{
 		Transport: p.transport, FlushInterval: -1, ErrorLog: quiet,

@@ -195,12 +195,18 @@ func (r *remote) beginBulk(f *fill, a attempt) *bulk {
 			read.cache.SparesUnder = a.under.record.Load()
 		}
 		b.running, b.Made, b.Blocked = read, 0, 0
+		unconfirmed := 0
 		for waiting := range r.waitingUnder(top) {
 			if r.backlogKind(waiting.due) == kind {
 				read.tenants[waiting.Tenant] = true
 				r.setPhase(waiting, parked)
+				if r.cache.NeedsConfirmation(waiting.Scope) {
+					unconfirmed++
+				}
 			}
 		}
+		// A single name most likely exists, and is otherwise confirmed by itself.
+		read.consistent = read.consistent || unconfirmed > 1
 		return read
 	}
 	return nil

@@ -36,6 +36,9 @@ type discovery struct {
 	// next has not started, so it will see all that is true now.
 	next                 *round
 	lastRound, suspected time.Time
+	// hung is the error of the last round, if that was another cluster's and waited in vain until hungAt.
+	hung   error
+	hungAt time.Time
 }
 
 // A round is one discovery. Its outcome is set before done is closed.
@@ -138,11 +141,31 @@ func (d *discovery) run(ctx context.Context) {
 			}
 			r.failingFor = time.Since(failingSince)
 		}
+		d.noteHang(r.err, time.Since(start))
 		close(r.done)
 		for _, k := range d.cluster.wantedKinds() {
 			k.engine.update(k, func() { k.discovered(r) })
 		}
 	}
+}
+
+func (d *discovery) noteHang(err error, took time.Duration) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.hung = nil; d.cluster.key.name != "" && took >= d.cluster.factory.config.StallTimeout {
+		d.hung, d.hungAt = err, time.Now()
+	}
+}
+
+// hanging returns the error that a kind gets at once, because the last round has just waited in vain
+// and the next will most likely too. It is nil otherwise.
+func (d *discovery) hanging(kind schema.GroupVersionKind) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.hung == nil || time.Since(d.hungAt) > 2*d.cluster.factory.config.StallTimeout {
+		return nil
+	}
+	return d.failed(kind, d.hung)
 }
 
 func (d *discovery) begin() *round {
@@ -195,6 +218,9 @@ func (d *discovery) afresh(ctx context.Context, kind schema.GroupVersionKind) (*
 	r.groups = append(r.groups, kind.Group)
 	signal(d.needed)
 	d.mu.Unlock()
+	if err := d.hanging(kind); err != nil {
+		return nil, err
+	}
 	select {
 	case <-ctx.Done():
 		return nil, d.failed(kind, context.Cause(ctx))

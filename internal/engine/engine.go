@@ -17,6 +17,7 @@ import (
 	"github.com/duckwatch/duckwatch/internal/engine/cache"
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/engine/watch"
+	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
 )
 
 // An Engine serves the queries of one connection.
@@ -28,6 +29,10 @@ type Engine struct {
 	identity *source.Identity
 	// connection holds the server, the scheduler, the logger and the metrics.
 	connection *watch.Shared
+	// server makes its requests, as its identity.
+	server *kubeapi.Client
+	// outages is nil in the factory's own cluster.
+	outages *outages
 
 	// These are for an Engine that is not the Factory's own. Factory.mu guards the first four.
 	handle     *handle
@@ -55,15 +60,19 @@ type Engine struct {
 func (c *cluster) newEngine(identity *source.Identity) *Engine {
 	config := &c.factory.config
 	e := &Engine{
-		cluster: c, identity: identity, kinds: map[schema.GroupKind]*kind{},
+		cluster: c, identity: identity, server: c.client, kinds: map[schema.GroupKind]*kind{},
 		connection: &watch.Shared{
-			Server: c.client, Scheduler: c.scheduler, Logger: c.logger, Metrics: c.factory.metrics,
+			Scheduler: c.scheduler, Logger: c.logger, Metrics: c.factory.metrics,
 			AccessRecheck: config.AccessRecheck, StalenessBound: config.StalenessBound, StallTimeout: config.StallTimeout,
 		},
 	}
 	if identity != nil {
-		e.connection.Server, e.connection.Frugal = c.client.As(identity.ImpersonationConfig), true
+		e.server, e.connection.Frugal = c.client.As(identity.ImpersonationConfig), true
 		e.connection.Logger = c.logger.WithLazy("user", identity.UserName)
+	}
+	if e.connection.Server = e.server; c.key.name != "" {
+		e.outages = newOutages(e)
+		e.connection.Server, e.connection.Hangs = e.outages, e.outages.hangs
 	}
 	e.ctx, e.stop = context.WithCancel(c.ctx)
 	c.engines[keyOf(identity)] = e

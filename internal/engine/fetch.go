@@ -5,12 +5,12 @@ import (
 	"errors"
 	"net/http"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/duckwatch/duckwatch/internal/engine/pace"
 	"github.com/duckwatch/duckwatch/internal/engine/source"
+	"github.com/duckwatch/duckwatch/internal/failure"
 	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
@@ -91,7 +91,7 @@ func (e *Engine) fetch(ctx context.Context, resource kinds.Resource, q source.Qu
 		return objects, false, nil
 	case kubeapi.Denied(err):
 		return nil, code == http.StatusForbidden, resource.Forbidden(target.Scope, kubeapi.DenialOf(err, q.Verb(), resource))
-	case code == http.StatusNotFound && q.Name != "" && namesObject(err, q.Name):
+	case q.Name != "" && kubeapi.Absent(err, resource.GroupResource(), q.Name):
 		return nil, false, resource.Missing(target.Scope.Namespace, q.Name)
 	default:
 		return nil, code == http.StatusNotFound, resource.Unavailable(target.Scope, err.Error())
@@ -115,8 +115,14 @@ func (e *Engine) request(ctx context.Context, target kubeapi.Target, s shape.Sha
 	return objects, err
 }
 
-// namesObject tells the 404 for an object from the 404 for a path.
-func namesObject(err error, name string) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == name
+// GuardAbsence wraps a transport that leads to the connection's cluster, so that no gateway's 404
+// passes for the absence of an object.
+func (e *Engine) GuardAbsence(next http.RoundTripper) http.RoundTripper {
+	return e.client.GuardAbsence(next, func(ctx context.Context, resource schema.GroupVersionResource) bool {
+		catalog, err := e.discovery.afresh(ctx, resource.GroupVersion().WithKind(resource.Resource))
+		if err == nil {
+			_, err = catalog.KindFor(resource)
+		}
+		return failure.ReasonOf(err) == failure.UnknownKind
+	})
 }

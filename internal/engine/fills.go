@@ -80,6 +80,7 @@ func (r *remote) wantFill(n *namespace, d cache.Demand) {
 	case f.phase != busy:
 		r.requeue(f) // it may now need more than metadata
 	}
+	r.failInOutage(n.fills[d.Scope])
 }
 
 // requeue makes a fill from spare entries, or has it wait for its turn. It ends one that is
@@ -215,11 +216,20 @@ func (a attempt) readReference(f *fill) error {
 	r, size := a.remote, 0
 	read := r.cache.ReadReference(a.ctx, f.Scope)
 	defer read.Close()
-	version, err := kubeapi.ListAll(a.ctx, r.engine.connection.Server, a.target(f.Scope, r.format()), a.notOlderThan(read), func(raw *shape.Raw) error {
-		size = raw.Size()
-		_, err := read.Add(raw)
-		return err
-	})
+	list := func(notOlderThan string) (string, error) {
+		return kubeapi.ListAll(a.ctx, r.engine.connection.Server, a.target(f.Scope, r.format()), notOlderThan, func(raw *shape.Raw) error {
+			size = raw.Size()
+			_, err := read.Add(raw)
+			return err
+		})
+	}
+	version, err := list(a.notOlderThan(read))
+	if err == nil && read.Unconfirmed() {
+		if !a.isAbsent(f.Scope) {
+			version, err = list("")
+		}
+		read.Confirm()
+	}
 	if err == nil {
 		err = read.Finish(version)
 	}
@@ -235,6 +245,13 @@ func (a attempt) readReference(f *fill) error {
 		r.requeue(f)
 	})
 	return err
+}
+
+// isAbsent asks with a GET, which is consistent and, unlike a consistent LIST, never waits for the
+// server's cache. It is false if the object exists, and also if the role lacks that verb.
+func (a attempt) isAbsent(name kinds.Scope) bool {
+	err := a.remote.engine.connection.Server.Get(a.ctx, a.target(name, shape.OnlyMetadata), func(*shape.Raw) error { return nil })
+	return kubeapi.Absent(err, a.remote.route.resource.GroupResource(), name.Name)
 }
 
 // handleError reacts to the outcome of a request for fills, and reports whether they
@@ -273,18 +290,23 @@ func (r *remote) retry(f *fill, err error, began time.Time) {
 	}
 	failingFor := time.Since(f.failingSince)
 	if failingFor >= r.engine.connection.Patience() && r.ctx.Err() == nil {
-		if f.failure == nil {
-			f.failure = r.unavailable(err)
-			r.engine.connection.Logger.Warnw("A fill keeps failing", "fill", r.route.resource.Describe(f.Scope), "error", err.Error())
-		}
 		which := cache.OnlyUnserved
 		if failingFor >= r.engine.factory.config.StalenessBound {
 			which = cache.All
 		}
 		// An event may have brought the content meanwhile, or a narrow watch taken over.
 		if r.cache.Due(f.Scope) != cache.NotDue && r.attachedOver(f.home) != nil {
-			r.cache.FailFill(f.Scope, f.failure, which)
+			r.failFill(f, err, which)
 		}
 	}
 	r.later(f.backoff.Next(err), func() { r.requeue(f) })
+}
+
+// failFill keeps the first cause, or every retry would rewrite conditions.
+func (r *remote) failFill(f *fill, cause error, which cache.Which) {
+	if f.failure == nil {
+		f.failure = r.unavailable(cause)
+		r.engine.connection.Logger.Warnw("A fill keeps failing", "fill", r.route.resource.Describe(f.Scope), "error", cause.Error())
+	}
+	r.cache.FailFill(f.Scope, f.failure, which)
 }

@@ -151,6 +151,7 @@ func (k *kind) ask(version string) {
 		r.resource, _ = catalog.Resolve(k.WithVersion(version))
 	}
 	if !r.resolved() && k.engine.unusable() == nil {
+		r.err = k.engine.discovery.hanging(k.WithVersion(version))
 		k.engine.discovery.request()
 	}
 	k.updateQuotaSlot()

@@ -11,7 +11,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
-	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
 	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
@@ -117,7 +116,8 @@ func (f *Factory) ClientFor(t source.Target, tenant string) (*rest.Config, *http
 
 func (h *handle) RoundTrip(r *http.Request) (*http.Response, error) {
 	return live(r.Context(), h, func(ctx context.Context, e *Engine) (*http.Response, error) {
-		return writes.Observe(e.connection.Server.(*kubeapi.Client), func(context.Context) writes.Sink { return answering{e} }).RoundTrip(r.WithContext(ctx))
+		observed := writes.Observe(e.server, func(context.Context) writes.Sink { return answering{e} })
+		return e.GuardAbsence(observed).RoundTrip(r.WithContext(ctx))
 	})
 }
 

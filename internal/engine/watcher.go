@@ -62,6 +62,7 @@ func (r *remote) newWatcher(n *namespace, d cache.Demand, wide bool) *watcher {
 	}
 	w.show(string(failure.Pending), nil)
 	w.launch()
+	w.failInOutage()
 	return w
 }
 

@@ -63,6 +63,10 @@ func NewManager(config *rest.Config, options manager.Options, factoryOptions ...
 	if options.Client.HTTPClient, err = m.clientFor(config, options.Client.HTTPClient); err != nil {
 		return nil, err
 	}
+	forReader, err := m.clientFor(config, nil)
+	if err != nil {
+		return nil, err
+	}
 	config = rest.CopyConfig(config)
 	config.Wrap(m.wrapAny)
 	m.replaceCache(&options)
@@ -71,7 +75,11 @@ func NewManager(config *rest.Config, options manager.Options, factoryOptions ...
 	if err != nil {
 		return nil, err
 	}
-	return &routingManager{made, m.RoutedReader(made.GetAPIReader())}, nil
+	reader, err := client.New(made.GetConfig(), client.Options{HTTPClient: forReader, Scheme: made.GetScheme(), Mapper: made.GetRESTMapper()})
+	if err != nil {
+		return nil, err
+	}
+	return &routingManager{made, m.RoutedReader(reader)}, nil
 }
 
 // A routingManager has an API reader that follows duck.WithCluster.
@@ -82,7 +90,7 @@ type routingManager struct {
 
 func (m *routingManager) GetAPIReader() client.Reader { return m.reader }
 
-// clientFor returns the HTTP client of the manager's client. own is the program's, or nil.
+// clientFor returns an HTTP client for the manager's own cluster. own is the program's, or nil.
 func (m *managed) clientFor(config *rest.Config, own *http.Client) (*http.Client, error) {
 	if own != nil {
 		own = new(*own)

@@ -14,12 +14,16 @@ import (
 	"github.com/duckwatch/duckwatch/internal/kube/writes"
 )
 
-// wrapOwn is for the transport of the manager's client, which is known to lead to its cluster.
+// wrapOwn is for the transports of the manager's client and API reader, which are known to lead to its cluster.
 func (m *managed) wrapOwn(next http.RoundTripper) http.RoundTripper {
 	if next == nil {
 		next = http.DefaultTransport
 	}
-	return targeted{writes.Observe(next, func(context.Context) writes.Sink { return m.source })}
+	next = writes.Observe(next, func(context.Context) writes.Sink { return m.source })
+	if factory, ok := m.source.(*engine.Factory); ok {
+		next = factory.GuardAbsence(next)
+	}
+	return targeted{next}
 }
 
 // wrapAny is for every other transport that is made from the manager's configuration. A program

@@ -33,7 +33,10 @@ type lack struct {
 	// pending says that no subscription by name is served, and lacking that one is not
 	// because its shape has no value yet. They get failure, or else ErrPending.
 	pending, lacking bool
-	failure          *Failure
+	// unconfirmed says that a host's read waits for the entry. Its caller acts on absence at once,
+	// so only a consistent read may serve that.
+	unconfirmed bool
+	failure     *Failure
 	// The watches dropped this object's events until it was named, so its content
 	// must be at least as new as this version or it could miss one of them.
 	minVersion version
@@ -159,8 +162,8 @@ func (u *update) settle(e *entry, before view, rewritten bool) {
 			l.fillTo = 0
 			delete(u.behind, e)
 		}
-		if l.pending && !l.unknown && e.version >= l.minVersion && e.ns.covered(e.scope()) {
-			l.pending, l.minVersion = false, 0
+		if l.pending && !l.unknown && e.version >= l.minVersion && e.ns.covered(e.scope()) && (e.object != nil || !l.unconfirmed) {
+			l.pending, l.unconfirmed, l.minVersion = false, false, 0
 		}
 		if !l.pending && !l.lacking {
 			l.failure = nil

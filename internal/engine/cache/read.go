@@ -21,6 +21,8 @@ type Read struct {
 	wide  bool
 	// onlyMetadata says that the objects come without the content that is cached.
 	onlyMetadata bool
+	// mayLag says that the answer may lack an object that was created just before the read.
+	mayLag bool
 	// oldest is the cache's newest version as the read began, which its answer must
 	// not be older than. In a fill from spare entries it is their version instead.
 	// latest is the highest that its objects have had.
@@ -91,12 +93,29 @@ func (u *update) beginRead(r *Read) *Read {
 }
 
 // NotOlderThan returns the oldest resourceVersion that the answer may have, or ""
-// if the read must be consistent.
+// if the read must be consistent. A read for which it is never called must be too.
 func (r *Read) NotOlderThan() string {
 	if r.oldest == 0 || r.cache.config.Unordered {
 		return ""
 	}
+	r.mayLag = true
 	return r.oldest.String()
+}
+
+// Unconfirmed reports whether a read of a name has found nothing, and may lag too much to serve that.
+func (r *Read) Unconfirmed() bool {
+	return r.mayLag && r.found == nil && r.cache.NeedsConfirmation(r.scope)
+}
+
+// Confirm says that a consistent read has borne out the answer, or has taken its place.
+func (r *Read) Confirm() { r.mayLag = false }
+
+// NeedsConfirmation reports whether a scope is a name whose absence only a consistent read may serve.
+func (c *Cache) NeedsConfirmation(scope kinds.Scope) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.named(scope)
+	return e != nil && e.lack != nil && e.lack.unconfirmed
 }
 
 func (r *Read) open() bool { return r.ctx.Err() == nil }
@@ -144,9 +163,13 @@ func (r *Read) Finish(resourceVersion string) error {
 
 	u.progressed = true
 	absent := func(e *entry) {
-		if r.open() {
-			u.apply(&news{key: e.key(), version: v, read: r})
+		if !r.open() {
+			return
 		}
+		if e.lack != nil && !r.mayLag {
+			e.lack.unconfirmed = false
+		}
+		u.apply(&news{key: e.key(), version: v, read: r})
 	}
 	switch e := u.entry(keyOf(r.scope)); {
 	case r.wide:

@@ -270,6 +270,9 @@ func (u *update) insert(s *Subscription, q source.Query) {
 	} else {
 		e := u.ensureNamed(keyOf(scope))
 		wasDue = e.due()
+		if q.OfHost && e.pending() {
+			e.lack.unconfirmed = true
+		}
 		if e.object != nil && e.view().in(q.Shape) == nil {
 			e.ensureLack().lacking = true
 		}

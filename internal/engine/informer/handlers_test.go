@@ -2,12 +2,14 @@ package informer_test
 
 import (
 	"context"
+	"net/http"
 	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/duckwatch/duckwatch/internal/engine/informer"
@@ -219,6 +221,27 @@ func TestFetchingAnOldObjectHoldsUpNoOther(t *testing.T) {
 		pass(10 * time.Second)
 		h.wantCurrent()
 	})
+}
+
+func TestAGatewaysErrorDoesNotCostAnOldObjectItsData(t *testing.T) {
+	for _, answer := range []error{
+		apierrors.NewGenericServerResponse(http.StatusGone, "list", schema.GroupResource{}, "", "<html>", 0, true),
+		apierrors.NewGenericServerResponse(http.StatusForbidden, "list", schema.GroupResource{}, "", "<html>", 0, true),
+		apierrors.NewNotFound(schema.GroupResource{Group: "fleet.example.com", Resource: "clusters"}, "one"),
+	} {
+		inBubble(t, 10, large, func(t *testing.T, r *rig) {
+			h, k := r.start(), r.aDropped()
+			r.server.refuse(answer, "list")
+			r.server.put(k, large)
+			pass(10 * time.Second)
+			r.server.comeUp()
+			pass(10 * time.Second)
+			h.wantCurrent()
+			if inexact := r.status().Inexact; inexact != 0 {
+				t.Errorf("after %v, %d objects were inexact", answer, inexact)
+			}
+		})
+	}
 }
 
 func TestALateHandlerSyncsThoughADroppedObjectHasBecomeAMisfit(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/duckwatch/duckwatch/internal/engine/pace"
 	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
@@ -67,7 +69,7 @@ func (w *watcher) fetchOld(old *version, at string) (whole *content) {
 			}
 			return nil
 		})
-		if code := kubeapi.Code(err); err == nil || code >= http.StatusBadRequest && code < http.StatusInternalServerError && code != http.StatusTooManyRequests {
+		if err == nil || isFinal(err) {
 			break
 		}
 		backoff.Sleep(i.ctx, err)
@@ -78,6 +80,13 @@ func (w *watcher) fetchOld(old *version, at string) (whole *content) {
 		i.mu.RUnlock()
 	}
 	return whole
+}
+
+// isFinal reports whether the server itself has refused a LIST for good. A 404 is a gateway's, since the
+// kinds that are dropped are always served.
+func isFinal(err error) bool {
+	code := kubeapi.Code(err)
+	return code/100 == 4 && code != http.StatusNotFound && code != http.StatusTooManyRequests && !apierrors.IsUnexpectedServerError(err)
 }
 
 // contentOf returns nil for an object that has become a misfit, as it may if the transform is not a pure function.

@@ -30,13 +30,13 @@ func (w *Watch) connect(ctx context.Context, lifetime time.Duration) (kubeapi.St
 	switch {
 	case w.version != "":
 	case !w.spec.Wide:
-		return w.sync(ctx)
+		return w.sync(ctx, lifetime)
 	default:
 		if err := w.begin(ctx); err != nil {
 			return nil, err
 		}
 	}
-	return w.open(ctx, kubeapi.WatchOptions{ResourceVersion: w.version, Timeout: lifetime})
+	return w.resume(ctx, w.version, lifetime)
 }
 
 func (w *Watch) target(verb string, format shape.Format) kubeapi.Target {
@@ -44,19 +44,15 @@ func (w *Watch) target(verb string, format shape.Format) kubeapi.Target {
 	return kubeapi.Target{Resource: w.spec.Resource, Scope: w.spec.Scope, Fields: w.spec.Fields, Format: format, AnyDepth: w.anyDepth}
 }
 
-func (w *Watch) open(ctx context.Context, opts kubeapi.WatchOptions) (kubeapi.Stream, error) {
-	opts.NoBookmarks = w.spec.NoBookmarks
-	return w.shared.Server.Watch(ctx, w.target("watch", w.sink.Format()), opts)
-}
-
 // current asks for the server's version, by a consistent read of one object's
 // metadata.
 func (w *Watch) current(ctx context.Context) (string, error) {
-	check := w.sink.Check()
+	check, start := w.sink.Check(), time.Now()
 	meta, err := w.shared.Server.List(ctx, w.target("list", shape.OnlyMetadata), kubeapi.ListOptions{Limit: 1}, func(*shape.Raw) error { return nil })
 	if err != nil {
 		return "", err
 	}
+	w.listTook = time.Since(start)
 	return meta.ResourceVersion, check(meta)
 }
 
@@ -96,13 +92,16 @@ func (w *Watch) began(ctx context.Context, version string, start time.Time) {
 var errNoEndBookmark = errors.New("the stream of initial events had no end bookmark")
 
 // sync reads a narrow watch's initial state.
-func (w *Watch) sync(ctx context.Context) (kubeapi.Stream, error) {
+func (w *Watch) sync(ctx context.Context, lifetime time.Duration) (kubeapi.Stream, error) {
+	page := func(ctx context.Context, initial Initial) (kubeapi.Stream, string, error) {
+		return w.page(ctx, initial, lifetime)
+	}
 	resource := w.spec.Resource.GroupResource()
 	// A probe always starts with the stream: a 403 comes before any refusal, and is
 	// far cheaper than a LIST.
 	if !w.spec.Probe && !w.shared.streaming.worthTrying(resource) {
 		// A role with watch alone has only the stream to hope for.
-		if stream, err := w.readInitial(ctx, w.page); !w.listDenied(err) {
+		if stream, err := w.readInitial(ctx, page); !w.listDenied(err) {
 			return stream, err
 		}
 	}
@@ -114,7 +113,7 @@ func (w *Watch) sync(ctx context.Context) (kubeapi.Stream, error) {
 		return stream, refusal
 	}
 
-	stream, err := w.readInitial(ctx, w.page)
+	stream, err := w.readInitial(ctx, page)
 	switch {
 	case w.listDenied(err) && (errors.Is(refusal, errNoEndBookmark) || kubeapi.Code(refusal) >= http.StatusInternalServerError && kubeapi.Code(refusal) != http.StatusNotImplemented):
 		// The stream may well work the next time, and then no right is missing.
@@ -167,7 +166,7 @@ func refusesStreaming(err error) bool {
 func (w *Watch) stream(ctx context.Context, initial Initial) (kubeapi.Stream, string, error) {
 	// The stream outlives this call, and ends with the attempt's context.
 	ctx, cancel := context.WithCancelCause(ctx)
-	stream, err := w.open(ctx, kubeapi.WatchOptions{Initial: true})
+	stream, err := w.shared.Server.Watch(ctx, w.target("watch", w.sink.Format()), kubeapi.WatchOptions{Initial: true})
 	if err != nil {
 		cancel(nil)
 		return nil, "", err
@@ -197,12 +196,14 @@ func (w *Watch) stream(ctx context.Context, initial Initial) (kubeapi.Stream, st
 	return nil, "", err
 }
 
-func (w *Watch) page(ctx context.Context, initial Initial) (kubeapi.Stream, string, error) {
+func (w *Watch) page(ctx context.Context, initial Initial, lifetime time.Duration) (kubeapi.Stream, string, error) {
+	start := time.Now()
 	version, err := kubeapi.ListAll(ctx, w.shared.Server, w.target("list", w.sink.Format()), "", initial.Add)
 	if err != nil {
 		return nil, "", err
 	}
-	stream, err := w.open(ctx, kubeapi.WatchOptions{ResourceVersion: version})
+	w.listTook = time.Since(start)
+	stream, err := w.resume(ctx, version, lifetime)
 	if err == nil {
 		w.shared.Metrics.Fallbacks.Add(1)
 	}

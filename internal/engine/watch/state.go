@@ -71,12 +71,10 @@ func (s *state) attempting() {
 	}
 }
 
-// pauseDeadline is called before the wait for a turn, which is no outage. It reports
-// whether the watch is serving readers.
-func (s *state) pauseDeadline() (serving bool) {
+// serving reports whether the watch is serving readers.
+func (s *state) serving() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stopTimer()
 	return s.status.State == Live || s.status.State == Reconnecting
 }
 
@@ -131,6 +129,7 @@ func (s *state) denied(err error, denial kinds.Denial) {
 	s.set(Status{State: Denied, Err: err, Denial: denial})
 }
 
+// stop stops the timer, until the next attempt.
 func (s *state) stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

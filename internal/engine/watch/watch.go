@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/duckwatch/duckwatch/internal/engine/pace"
@@ -66,6 +67,9 @@ type Shared struct {
 
 	// Frugal is set for a connection of which there may be thousands.
 	Frugal bool
+	// Hangs, if set, reports whether a resource's watches are known to get no answer. The
+	// silence of another is then not taken to mean that it is open.
+	Hangs func(schema.GroupResource) bool
 
 	streaming streamingSupport
 }
@@ -149,6 +153,8 @@ type Watch struct {
 	format   shape.Format
 	anyDepth bool
 	backoff  pace.Backoff
+	// listTook is how long the last LIST did.
+	listTook time.Duration
 	// longestFailure is the longest that a resume has lasted, and then failed with no
 	// event, since all was last well.
 	longestFailure time.Duration
@@ -189,7 +195,8 @@ func (w *Watch) Run(ctx context.Context, turn *pace.Turn) {
 			}
 		}
 		claim := w.spec.Claim()
-		claim.Reconnect = w.state.pauseDeadline()
+		w.state.stop() // the wait for a turn is no outage
+		claim.Reconnect = w.state.serving()
 		if turn, err = w.shared.Scheduler.Wait(ctx, claim); err != nil {
 			return
 		}
@@ -213,30 +220,46 @@ func (w *Watch) attempt(ctx context.Context, turn *pace.Turn) error {
 		turn.Release()
 		return nil
 	}
-	turn.End(err)
 	if err != nil {
+		turn.End(err)
 		w.prepareRetry(err, false)
 		return err
 	}
 	defer stream.Close()
 
-	// The clock starts here, since a large initial state may outlast the interval.
-	start := time.Now()
-	defer time.AfterFunc(lifetime, func() { cancel(errReopen) }).Stop()
+	start, opened := time.Now(), func() bool { return true }
+	r, resumed := stream.(*resumption)
+	if resumed {
+		start, opened = r.began, r.opened
+	}
+	if !resumed || r.isAnswered() && r.opened() {
+		turn.End(nil)
+	} else {
+		turn.Release()
+	}
+	// The clock starts here, since a large initial state may outlast the interval. A request that has no
+	// answer by then may hang, so it is left to fail.
+	defer time.AfterFunc(lifetime, func() {
+		if opened() {
+			cancel(errReopen)
+		}
+	}).Stop()
 	err = w.follow(ctx, stream)
-	lasted := time.Since(start)
-	if lasted >= min(steadyAfter, lifetime/2) {
+	lasted, wasOpen := time.Since(start), opened()
+	if !wasOpen {
+		turn.End(err)
+	} else if lasted >= min(steadyAfter, lifetime/2) {
 		w.backoff = pace.Backoff{}
 	}
-	timedOut := lifetime >= time.Second && lasted >= lifetime.Truncate(time.Second)*9/10
 	switch {
-	case reopens(ctx, err), errors.Is(err, io.EOF) && timedOut:
+	case reopens(ctx, err), wasOpen && errors.Is(err, io.EOF) && lasted >= timeoutOf(lifetime)*9/10:
+		w.state.connected(ctx, w.version) // a gateway may have shown nothing of it but this end
 		w.longestFailure = 0
 		return nil
-	case errors.Is(err, io.EOF):
+	case wasOpen && errors.Is(err, io.EOF):
 		err = ErrClosed
 	}
-	w.prepareRetry(err, true)
+	w.prepareRetry(err, wasOpen)
 	return err
 }
 

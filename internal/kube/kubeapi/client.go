@@ -12,6 +12,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -29,10 +30,11 @@ import (
 // denied, and either the server may still have been starting or the credentials
 // may have been renewed.
 type Client struct {
-	http  *http.Client
-	base  *url.URL
-	conns *connections
-	peer  *atomic.Pointer[writes.Peer]
+	http    *http.Client
+	base    *url.URL
+	conns   *connections
+	contact *contact
+	peer    *atomic.Pointer[writes.Peer]
 	// stall is how long the server may stay silent about discovery or rules.
 	stall    time.Duration
 	warnings *warnings
@@ -84,7 +86,7 @@ func New(config *rest.Config, stall time.Duration) (*Client, error) {
 	peer := new(atomic.Pointer[writes.Peer])
 	peer.Store(&writes.Peer{Address: writes.AddressOf(base)})
 	return &Client{
-		http: client, base: base, conns: conns, peer: peer, stall: stall, warnings: newWarnings(config), redactor: newRedactor(config, base),
+		http: client, base: base, conns: conns, contact: &contact{}, peer: peer, stall: stall, warnings: newWarnings(config), redactor: newRedactor(config, base),
 		user: config.Impersonate, core: document{path: "api"}, groups: document{path: "apis"},
 	}, nil
 }
@@ -99,7 +101,11 @@ func (c *Client) RefuseRedirects() {
 func (c *Client) Close() { c.conns.closeAll() }
 
 // Reopen undoes Close.
-func (c *Client) Reopen() { c.conns.reopen() }
+func (c *Client) Reopen() {
+	if c.conns.reopen() {
+		c.contact.forget()
+	}
+}
 
 type request struct {
 	// path holds unescaped segments.
@@ -120,7 +126,7 @@ type request struct {
 func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
 	start := time.Now()
 	resp, err := c.send(ctx, r)
-	if Denied(err) && c.conns.outwaitWarmUp(ctx, start) || apierrors.IsUnauthorized(err) {
+	if Denied(err) && c.contact.outwaitWarmUp(ctx, start) || apierrors.IsUnauthorized(err) {
 		return c.send(ctx, r)
 	}
 	return resp, err
@@ -128,7 +134,7 @@ func (c *Client) do(ctx context.Context, r request) (*http.Response, error) {
 
 func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 	target := *c.base
-	target.Path = strings.TrimSuffix(target.Path, "/") + "/" + strings.Join(r.path, "/")
+	target.Path = strings.TrimSuffix(path.Join("/", target.Path), "/") + "/" + strings.Join(r.path, "/")
 	target.RawPath = ""
 	target.RawQuery = r.query.Encode()
 
@@ -139,19 +145,20 @@ func (c *Client) send(ctx context.Context, r request) (*http.Response, error) {
 		return nil, err
 	}
 	req.Header = r.header.Clone()
-	body := &guardedBody{ctx: ctx, cancel: cancel, patience: r.patience}
+	body := &guardedBody{ctx: ctx, cancel: cancel, contact: c.contact, patience: r.patience}
 	// Only this request ends. Whether its connection is dead is for HTTP/2's own
 	// health check to say, since other watches may be healthy and merely quiet.
 	body.timer = time.AfterFunc(r.patience, func() { cancel(fmt.Errorf("the API server sent nothing for %v", r.patience)) })
 
 	resp, err := c.http.Do(req)
 	if err != nil {
+		c.contact.broke(ctx)
 		err = body.explain(err)
 		body.release()
 		return nil, c.unquoted(err)
 	}
 	body.ReadCloser, resp.Body = resp.Body, body
-	c.notePeer(resp)
+	c.noteAnswer(resp)
 	c.warnings.pass(ctx, resp.Header, c.redactor)
 	if resp.StatusCode >= http.StatusMultipleChoices && resp.StatusCode != http.StatusNotModified {
 		defer body.Close()
@@ -169,6 +176,7 @@ type guardedBody struct {
 	io.ReadCloser
 	ctx      context.Context // it is the request's
 	cancel   context.CancelCauseFunc
+	contact  *contact
 	timer    *time.Timer
 	patience time.Duration
 }
@@ -179,6 +187,9 @@ func (b *guardedBody) Read(p []byte) (int, error) {
 		b.timer.Reset(b.patience)
 	}
 	if err != nil {
+		if err != io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+			b.contact.broke(b.ctx)
+		}
 		err = b.explain(err)
 	}
 	return n, err

@@ -69,12 +69,64 @@ func serve(t *testing.T, handler http.HandlerFunc, edits ...func(*rest.Config)) 
 var widgets = kinds.Resource{GroupVersionResource: schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "widgets"}, Kind: "Widget"}
 
 func TestAStartingServersDenialsAreNotBelieved(t *testing.T) {
+	t.Run("after a broken connection", func(t *testing.T) {
+		doubtsAStartingServer(t, func(http.ResponseWriter) { panic(http.ErrAbortHandler) })
+	})
+	t.Run("after a broken answer", func(t *testing.T) {
+		doubtsAStartingServer(t, func(w http.ResponseWriter) {
+			_ = http.NewResponseController(w).Flush()
+			panic(http.ErrAbortHandler)
+		})
+	})
+	t.Run("after a gateway's 502", func(t *testing.T) {
+		doubtsAStartingServer(t, func(w http.ResponseWriter) { w.WriteHeader(http.StatusBadGateway) })
+	})
+}
+
+func TestAClosedIdleSocketIsNoLostContact(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Connection", "close")
+			switch {
+			case r.URL.Query().Has("watch"):
+				_ = http.NewResponseController(w).Flush()
+				<-r.Context().Done()
+			case strings.HasSuffix(r.URL.Path, "/secret"):
+				w.WriteHeader(http.StatusForbidden)
+			default:
+				_, _ = fmt.Fprint(w, `{"kind":"APIGroupDiscoveryList"}`)
+			}
+		})
+		start := time.Now()
+		if _, err := client.Discover(t.Context(), nil); err != nil || time.Since(start) > 0 {
+			t.Errorf("discovery gave %v after %v", err, time.Since(start))
+		}
+		// Nor is the socket of a watch that the client has ended itself.
+		ctx, cancel := context.WithCancel(t.Context())
+		stream, err := client.Watch(ctx, Target{Resource: widgets}, WatchOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		cancel()
+		_, _ = stream.Next()
+		_ = stream.Close()
+		start = time.Now()
+		if err := client.Get(t.Context(), Target{Resource: widgets, Scope: kinds.Scope{Name: "secret"}}, ignore); !Denied(err) || time.Since(start) > 0 {
+			t.Errorf("a forbidden read gave %v after %v", err, time.Since(start))
+		}
+	})
+}
+
+func doubtsAStartingServer(t *testing.T, crash func(http.ResponseWriter)) {
 	synctest.Test(t, func(t *testing.T) {
 		var ready atomic.Pointer[time.Time]
 		ready.Store(new(time.Now()))
 		client := serve(t, func(w http.ResponseWriter, r *http.Request) {
 			starting, groups := time.Now().Before(*ready.Load()), ""
 			switch {
+			case strings.HasSuffix(r.URL.Path, "/crash"):
+				crash(w)
+				return
 			case r.URL.Path == "/prefix/apis" && !starting:
 				groups = `{"metadata":{"name":"example.com"},"versions":[{"version":"v1","resources":[{"resource":"widgets","responseKind":{"kind":"Widget"}}]}]}`
 			case strings.HasSuffix(r.URL.Path, "/secret") || strings.HasSuffix(r.URL.Path, "/open") && starting:
@@ -84,15 +136,14 @@ func TestAStartingServersDenialsAreNotBelieved(t *testing.T) {
 			w.Header().Set("Content-Type", "application/json")
 			_, _ = fmt.Fprintf(w, `{"kind":"APIGroupDiscoveryList","metadata":{"name":"open"},"items":[%s]}`, groups)
 		})
-		restart := func() {
-			for _, conn := range client.conns.list() {
-				_ = conn.Close()
-			}
-			synctest.Wait()
-			ready.Store(new(time.Now().Add(time.Second)))
-		}
 		get := func(name string) error {
 			return client.Get(t.Context(), Target{Resource: widgets, Scope: kinds.Scope{Name: name}}, ignore)
+		}
+		restart := func() {
+			if err := get("crash"); !Unreachable(err) {
+				t.Fatalf("a server that is away gave %v", err)
+			}
+			ready.Store(new(time.Now().Add(time.Second)))
 		}
 		discover := func() error {
 			catalog, err := client.Discover(t.Context(), nil)

@@ -65,7 +65,7 @@ func (c *Client) Discover(ctx context.Context, groups []string) (*kinds.Catalog,
 func (c *Client) refreshGroups(ctx context.Context) error {
 	start, next := time.Now(), c.groups
 	err := c.refresh(ctx, &next)
-	if err == nil && !next.keepsAll(c.groups) && c.conns.outwaitWarmUp(ctx, start) {
+	if err == nil && !next.keepsAll(c.groups) && c.contact.outwaitWarmUp(ctx, start) {
 		err = c.refresh(ctx, &next)
 	}
 	if err == nil {

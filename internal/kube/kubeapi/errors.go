@@ -28,13 +28,14 @@ func Denied(err error) bool {
 // Unreachable reports whether a request failed with no word from the API server
 // itself, as it does while the server or the load balancer before it is down.
 func Unreachable(err error) bool {
-	switch Code(err) {
-	case 0:
-		return err != nil && !errors.Is(err, shape.ErrGarbled)
-	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return true
+	if code := Code(err); code != 0 {
+		return isBadGateway(code)
 	}
-	return false
+	return err != nil && !errors.Is(err, shape.ErrGarbled)
+}
+
+func isBadGateway(code int) bool {
+	return code == http.StatusBadGateway || code == http.StatusServiceUnavailable || code == http.StatusGatewayTimeout
 }
 
 // maxRetryAfter keeps one bad header from parking a request for good.

@@ -25,25 +25,31 @@ func (c *Client) RoundTrip(r *http.Request) (*http.Response, error) {
 		err = wrapped.Err // the caller's client adds the URL
 	}
 	if err != nil {
+		c.contact.broke(r.Context())
 		return nil, c.unquoted(err)
 	}
-	c.notePeer(resp)
+	c.noteAnswer(resp)
 	if resp.StatusCode < http.StatusMultipleChoices {
 		return c.onlyObjects(r, resp)
 	}
 	defer resp.Body.Close()
-	status := c.statusOf(resp).ErrStatus
+	return withStatus(resp, c.statusOf(resp).ErrStatus), nil
+}
+
+// withStatus returns a copy of a failed response, with the code and the body of a Status.
+func withStatus(resp *http.Response, status metav1.Status) *http.Response {
 	status.TypeMeta, status.Status = metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, metav1.StatusFailure
-	body, _ := json.Marshal(&status) // it has just been decoded
+	body, _ := json.Marshal(&status) // it holds only text and numbers
 	failed := *resp
+	failed.StatusCode = int(status.Code)
 	failed.Header, failed.Body, failed.ContentLength = resp.Header.Clone(), io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	failed.Header.Set("Content-Type", runtime.ContentTypeJSON)
 	failed.Header.Del("Location")
-	return &failed, nil
+	return &failed
 }
 
 // The binary encodings of Kubernetes begin with these.
-var binaryMagics = [][]byte{[]byte(protobufMagic), {0xd9, 0xd9, 0xf7}}
+var binaryMagics = [][]byte{[]byte(protobufMagic), []byte(cborMagic)}
 
 // onlyObjects fails for another cluster's successful response that holds no Kubernetes object,
 // which client-go would quote whole. It reads the body, as client-go does for all but a watch,
@@ -69,12 +75,13 @@ func (c *Client) onlyObjects(r *http.Request, resp *http.Response) (*http.Respon
 // Over returns a client that makes its requests with another's credentials and sockets. Only the
 // original may Discover.
 func (c *Client) Over(other *http.Client) *Client {
-	return &Client{http: other, base: c.base, conns: c.conns, peer: c.peer, stall: c.stall, warnings: c.warnings, redactor: c.redactor, Cluster: c.Cluster}
+	return &Client{http: other, base: c.base, conns: c.conns, contact: c.contact, peer: c.peer, stall: c.stall, warnings: c.warnings, redactor: c.redactor, Cluster: c.Cluster}
 }
 
 // Peer returns the server that has last answered. Until one has, it has only an address.
 func (c *Client) Peer() writes.Peer { return *c.peer.Load() }
 
-func (c *Client) notePeer(resp *http.Response) {
+func (c *Client) noteAnswer(resp *http.Response) {
+	c.contact.answered(resp)
 	c.peer.Store(new(writes.PeerAt(c.Peer().Address, resp.TLS)))
 }

@@ -167,6 +167,9 @@ type Stream interface {
 	io.Closer
 }
 
+// maxQuiet is twice the time between the server's bookmarks.
+const maxQuiet = 2 * time.Minute
+
 // Watch opens a watch.
 func (c *Client) Watch(ctx context.Context, t Target, opts WatchOptions) (Stream, error) {
 	query := t.selectors()
@@ -181,8 +184,13 @@ func (c *Client) Watch(ctx context.Context, t Target, opts WatchOptions) (Stream
 	if seconds := int(opts.Timeout / time.Second); seconds > 0 {
 		query.Set("timeoutSeconds", strconv.Itoa(seconds))
 	}
+	patience := slowFactor * c.stall
+	if !opts.Initial {
+		// A gateway may hold the header back until there is an event, a bookmark or an end.
+		patience = max(patience, min(opts.Timeout+c.stall, maxQuiet))
+	}
 	resp, err := c.do(ctx, request{ //nolint:bodyclose // the Stream closes it
-		path: t.path(), query: query, header: accept(t.Format.Accept(false)), patience: slowFactor * c.stall, endless: true,
+		path: t.path(), query: query, header: accept(t.Format.Accept(false)), patience: patience, endless: true,
 	})
 	if err != nil {
 		return nil, err

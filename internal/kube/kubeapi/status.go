@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 )
 
 const (
@@ -19,15 +20,17 @@ const (
 	maxErrorBody  = 1 << 20
 	maxErrorText  = 200
 	protobufMagic = "k8s\x00"
+	cborMagic     = "\xd9\xd9\xf7"
 )
 
-// statusOf reads a failed response. Only a Status from the server has
-// Details.Name, which tells a missing object from a missing resource.
+// statusOf reads a failed response. If that is no Status, apierrors.IsUnexpectedServerError holds, as it
+// does for client-go's errors.
 func (c *Client) statusOf(resp *http.Response) *apierrors.StatusError {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBody)) // the code is enough to go on
 	status, ok := decodeStatus(body)
 	if !ok {
 		status = metav1.Status{Status: metav1.StatusFailure, Message: c.describeOther(resp.StatusCode, body)}
+		status.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: metav1.CauseTypeUnexpectedServerResponse}}}
 	}
 	status.Message = c.redactor.Replace(status.Message)
 	status.Code = int32(resp.StatusCode) // three digits
@@ -58,6 +61,10 @@ func decodeStatus(body []byte) (metav1.Status, bool) {
 		ok = unknown.Unmarshal([]byte(envelope)) == nil && unknown.Kind == "Status" && status.Unmarshal(unknown.Raw) == nil
 		return status, ok
 	}
-	ok := json.Unmarshal(body, &status) == nil && status.Kind == "Status" && status.Message != ""
+	unmarshal := json.Unmarshal
+	if strings.HasPrefix(string(body), cborMagic) {
+		unmarshal = cbor.Unmarshal
+	}
+	ok := unmarshal(body, &status) == nil && status.Kind == "Status" && status.Message != ""
 	return status, ok
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -46,6 +47,12 @@ func (d document) kind() schema.GroupVersionKind {
 }
 
 var statusKind = schema.GroupVersionKind{Version: "v1", Kind: "Status"}
+
+// isServersStatus is false for a Status that stands in for an answer which was none.
+func (d document) isServersStatus() bool {
+	var status apierrors.StatusError
+	return d.kind() == statusKind && d.decode(&status.ErrStatus) == nil && !apierrors.IsUnexpectedServerError(&status)
+}
 
 // maxAskedByName is how many objects of a deleted collection are asked about one by one.
 const maxAskedByName = 8
@@ -89,7 +96,7 @@ func (r request) answered(body []byte, contentType string) []Write {
 		return r.lost()
 	case kind == statusKind:
 		var status metav1.Status
-		if r.Method != http.MethodDelete || r.name == "" || answer.decode(&status) != nil || status.Details == nil || status.Details.UID == "" {
+		if r.Method != http.MethodDelete || r.Name == "" || answer.decode(&status) != nil || status.Details == nil || status.Details.UID == "" {
 			return r.lost()
 		}
 		w.Outcome, w.Object.UID = Deleted, string(status.Details.UID)
@@ -104,7 +111,7 @@ func (r request) answered(body []byte, contentType string) []Write {
 		if answer.decode(&object) != nil || object.Name == "" {
 			return r.lost()
 		}
-		if w = r.left(&object.ObjectMeta); w.Outcome == Stored && kind.GroupVersion() == r.resource.GroupVersion() {
+		if w = r.left(&object.ObjectMeta); w.Outcome == Stored && kind.GroupVersion() == r.Resource.GroupVersion() {
 			w.Body, w.ContentType = body, contentType
 		}
 	}
@@ -114,14 +121,14 @@ func (r request) answered(body []byte, contentType string) []Write {
 // left returns the write whose answer had this metadata.
 func (r request) left(m *metav1.ObjectMeta) Write {
 	w := r.unknown()
-	if r.name == "" {
+	if r.Name == "" {
 		w.Object.Name = m.Name
 	}
 	w.Object.UID, w.Object.ResourceVersion, w.Object.Labels = string(m.UID), m.ResourceVersion, shape.NewLabels(m.Labels)
 
 	// A Namespace also has finalizers in its spec.
 	heldUp := len(m.Finalizers) > 0 || ptr.Deref(m.DeletionGracePeriodSeconds, 0) > 0 ||
-		r.resource.GroupResource() == schema.GroupResource{Resource: "namespaces"}
+		r.Resource.GroupResource() == schema.GroupResource{Resource: "namespaces"}
 	switch {
 	case r.Method == http.MethodDelete && m.DeletionTimestamp == nil:
 		w.Object.ResourceVersion = "" // the answer is the object from before its deletion

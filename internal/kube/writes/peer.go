@@ -4,20 +4,26 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"net/url"
+	"path"
 	"strings"
 )
 
 // A Peer is the server that has answered a request. An address alone says little about that,
 // since a dialer or a proxy may lead anywhere.
 type Peer struct {
-	// Address is the host, followed by whatever the path has before /api or /apis.
+	// Address is the host, followed by the prefix that a gateway puts before the API's paths.
 	Address string
 	// proof is a digest of what the server has proved by TLS, or zero.
 	proof [sha256.Size]byte
 }
 
 // AddressOf returns the Address of the requests that are made under a base URL.
-func AddressOf(base *url.URL) string { return base.Host + strings.TrimSuffix(base.Path, "/") }
+func AddressOf(base *url.URL) string { return address(base.Host, base.Path) }
+
+// address cleans the prefix, as client-go does.
+func address(host, prefix string) string {
+	return host + strings.TrimSuffix(path.Join("/", prefix), "/")
+}
 
 // PeerAt takes the state of the connection over which the answer came, which may be nil.
 func PeerAt(address string, state *tls.ConnectionState) Peer {

@@ -4,66 +4,54 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/transport"
+
+	"github.com/duckwatch/duckwatch/internal/kube/apipath"
 )
 
 // A request is an HTTP request that may change an object.
 type request struct {
 	*http.Request
-	peer                         Peer
-	resource                     schema.GroupVersionResource
-	namespace, name, subresource string
+	apipath.Path
+	peer Peer
 }
 
-// parse reports whether h is one.
-func parse(h *http.Request) (r request, isWrite bool) {
+// mayWrite reports whether h is one, for all that its method and its query say.
+func mayWrite(h *http.Request) bool {
 	switch h.Method {
 	case http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:
-	default:
-		return r, false
+		return h.URL.Query().Get("dryRun") == ""
 	}
-	// A gateway to several clusters puts segments of its own before the API's.
-	path := strings.Split(strings.TrimSuffix(h.URL.Path, "/"), "/")
-	start := slices.IndexFunc(path, func(segment string) bool { return segment == "api" || segment == "apis" })
-	if start < 0 || h.URL.Query().Get("dryRun") != "" {
-		return r, false
-	}
-	r.Request, r.peer.Address = h, h.URL.Host+strings.Join(path[:start], "/")
-	grouped := path[start] == "apis"
-	path = path[start+1:]
-	next := func() (segment string) {
-		if len(path) > 0 {
-			segment, path = path[0], path[1:]
-		}
-		return segment
-	}
-	if grouped {
-		r.resource.Group = next()
-	}
-	r.resource.Version = next()
-	// A Namespace's own subresources stand where the resources in it do.
-	if len(path) > 2 && path[0] == "namespaces" && (grouped || path[2] != "status" && path[2] != "finalize") {
-		r.namespace, path = path[1], path[2:]
-	}
-	r.resource.Resource, r.name, r.subresource = next(), next(), next()
+	return false
+}
 
-	switch r.subresource {
+// parse reports whether h writes to a resource that the sink follows.
+func parse(h *http.Request, sink Sink) (r request, followed bool) {
+	for path := range apipath.Readings(h.URL.Path) {
+		r = request{h, path, Peer{Address: address(h.URL.Host, path.Prefix)}}
+		if r.stores() && sink.Follows(path.Resource.GroupResource()) {
+			return r, true
+		}
+	}
+	return r, false
+}
+
+func (r request) stores() bool {
+	switch r.Subresource {
 	case "proxy":
-		return r, false
+		return false
 	case "", "eviction", "binding":
-		return r, r.resource.Resource != ""
+		return true
 	}
 	// A POST to any other subresource, such as token or exec, stores nothing.
-	return r, h.Method != http.MethodPost
+	return r.Method != http.MethodPost
 }
 
 // answersWithObject reports whether the answer is the object and not, say, its Scale.
 func (r request) answersWithObject() bool {
-	return slices.Contains([]string{"", "status", "finalize", "approval", "resize", "ephemeralcontainers"}, r.subresource)
+	return slices.Contains([]string{"", "status", "finalize", "approval", "resize", "ephemeralcontainers"}, r.Subresource)
 }
 
 // body returns a copy of what was sent, and whether there is one to be had.
@@ -89,22 +77,22 @@ func (r request) deleteOptions() (options metav1.DeleteOptions, known bool) {
 	return options, known
 }
 
-func (r request) deletesCollection() bool { return r.Method == http.MethodDelete && r.name == "" }
+func (r request) deletesCollection() bool { return r.Method == http.MethodDelete && r.Name == "" }
 
 // unknown returns the write of a request whose answer says nothing.
 func (r request) unknown() Write {
 	w := Write{
-		Peer: r.peer, User: r.Header.Get(transport.ImpersonateUserHeader), Resource: r.resource,
-		KeepsLabels: r.Method == http.MethodDelete || r.subresource == "scale" || r.subresource == "eviction",
+		Peer: r.peer, User: r.Header.Get(transport.ImpersonateUserHeader), Resource: r.Resource,
+		KeepsLabels: r.Method == http.MethodDelete || r.Subresource == "scale" || r.Subresource == "eviction",
 	}
-	w.Object.Namespace, w.Object.Name = r.namespace, r.name
+	w.Object.Namespace, w.Object.Name = r.Namespace, r.Name
 	return w
 }
 
 // lost is unknown, with the name that a create has only in its body.
 func (r request) lost() []Write {
 	w := r.unknown()
-	if r.name == "" && r.Method == http.MethodPost {
+	if r.Name == "" && r.Method == http.MethodPost {
 		var sent metav1.PartialObjectMetadata
 		if data, _ := r.body(); open(data).decode(&sent) == nil {
 			w.Object.Name = sent.Name

@@ -29,12 +29,15 @@ func (t *observer) WrappedRoundTripper() http.RoundTripper { return t.next }
 
 func (t *observer) RoundTrip(h *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(h)
-	r, isWrite := parse(h)
-	if !isWrite {
+	if !mayWrite(h) {
+		return resp, err
+	}
+	sink := t.sinkOf(h.Context())
+	if sink == nil {
 		return resp, err
 	}
 	// Whatever begins to follow the resource after this check begins after the write.
-	if sink := t.sinkOf(h.Context()); sink != nil && sink.Follows(r.resource.GroupResource()) {
+	if r, followed := parse(h, sink); followed {
 		if err == nil {
 			r.peer = PeerAt(r.peer.Address, resp.TLS)
 		}
@@ -81,14 +84,15 @@ func (r request) outcome(resp *http.Response, err error) []Write {
 		return r.lost()
 	case r.deletesCollection() && resp.StatusCode >= http.StatusBadRequest && resp.StatusCode != http.StatusTooManyRequests:
 		return r.lost() // a webhook may refuse one object after others have gone
-	case resp.StatusCode >= http.StatusMultipleChoices:
+	case resp.StatusCode/100 == 3, resp.StatusCode == http.StatusUnauthorized, resp.StatusCode == http.StatusTooManyRequests:
 		return nil
-	case !known:
-		return r.lost()
 	}
 	body, err := io.ReadAll(resp.Body)
 	resp.Body = &replay{bytes.NewReader(body), err, resp.Body}
-	if err != nil {
+	switch refused := resp.StatusCode >= http.StatusBadRequest; {
+	case refused && open(body).isServersStatus():
+		return nil
+	case refused, !known, err != nil: // a gateway may fail a request that it has passed on
 		return r.lost()
 	}
 	return r.answered(body, resp.Header.Get("Content-Type"))

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -21,7 +22,9 @@ type sink struct {
 	told    []string
 }
 
-func (s *sink) Follows(schema.GroupResource) bool { return s.follows }
+func (s *sink) Follows(resource schema.GroupResource) bool {
+	return s.follows && slices.Contains([]string{"pods", "nodes", "namespaces", "serviceaccounts", "deployments.apps", "things.example.com"}, resource.String())
+}
 
 func (s *sink) Wrote(w writes.Write) {
 	outcome := [...]string{writes.Unknown: "unknown", writes.Stored: "stored", writes.Deleted: "deleted"}[w.Outcome]
@@ -84,6 +87,16 @@ func TestEachRequestIsToldAsWhatItDid(t *testing.T) {
 		{"PUT " + pods + "/a/status", "", 200, object(""), "stored host pods shop/a"},
 		{"PATCH /apis/apps/v1/namespaces/shop/deployments/a/scale", "", 200, object(""), "unknown host deployments.apps shop/a"},
 		{"PUT /k8s/clusters/c-1/apis/example.com/v1/things/a", "", 200, object(""), "stored host/k8s/clusters/c-1 things.example.com /a"},
+		{"POST /apis/fleet.example.com/v1/clusters/one/proxy" + pods, "", 201, object(""), "stored host/apis/fleet.example.com/v1/clusters/one/proxy pods shop/a"},
+		{"POST /api/v1/namespaces/hub/services/one/proxy" + pods, "", 201, object(""), "stored host/api/v1/namespaces/hub/services/one/proxy pods shop/a"},
+		{"POST /api/api/v1/nodes", "", 201, object(""), "stored host/api nodes /a"},
+		{"POST /api/v1/api/v1/nodes", "", 201, object(""), "stored host/api/v1 nodes /a"},
+		{"PUT /apis/one/api/v1/nodes/a", "", 200, object(""), "stored host/apis/one nodes /a"},
+		{"PUT /api/apis/apps/v1/namespaces/apis/deployments/v1/status", "", 200, object(""), "stored host/api deployments.apps apis/v1"},
+		{"PUT " + pods + "/a", "", 408, "<html>", "unknown host pods shop/a"},
+		{"DELETE " + pods + "/a", "", 404, "<html>", "unknown host pods shop/a"},
+		{"DELETE " + pods + "/a", "", 404, status + "}", ""},
+		{"PUT " + pods + "/a", "", 429, "Too many requests", ""},
 		{"PUT /api/v1/namespaces/a/status", "", 200, object(""), "stored host namespaces /a"},
 		{"PUT /api/v1/namespaces/api/pods/status", "", 200, object(""), "stored host pods api/status"},
 		{"PUT /healthz", "", 200, "", ""},

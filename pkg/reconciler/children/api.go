@@ -16,6 +16,7 @@ import (
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/failure"
+	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
 )
 
 // requestTimeout keeps a server that does not answer from holding a worker and
@@ -67,9 +68,12 @@ func (c *core) write(ctx context.Context, leader types.NamespacedName, child met
 		return errNotLeader
 	}
 	err = request(ctx, c.client.Resource(mapping.Resource).Namespace(child.GetNamespace()))
-	if apierrors.IsNotFound(err) {
-		// A worker tries again, and its live read tells whether the 404 was the child's.
+	switch {
+	case kubeapi.Absent(err, mapping.Resource.GroupResource(), child.GetName()):
 		return ErrGone
+	case apierrors.IsNotFound(err):
+		// It is quoted and not wrapped, since callers act on absence.
+		return failure.New(failure.Unavailable, "the request got a 404 that is not the API server's word about the child: %v", err)
 	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"knative.dev/pkg/controller"
@@ -212,6 +213,31 @@ func TestKeepCancelsADeletionThatTheCacheDoesNotShowYet(t *testing.T) {
 	w.await("pod", "active recorded")
 	set(p, eachChild(func(ctx context.Context, c *pods, pod *corev1.Pod) error { return c.Keep(ctx, pod) }))
 	w.await("pod", "active held")
+}
+
+func TestKeepDoesNotTakeAGatewaysErrorForTheEndOfTheChild(t *testing.T) {
+	w := newWorld(t)
+	w.createChild("pod", w.createParent("web"))
+	var keeping atomic.Bool
+	kept := make(chan error, 1)
+	p := w.start(setup{reconcile: eachChild(func(ctx context.Context, c *pods, pod *corev1.Pod) error {
+		if !keeping.Load() {
+			return errors.Join(c.Release(ctx, pod), c.DeleteAfter(ctx, pod, time.Hour))
+		}
+		select {
+		case kept <- c.Keep(ctx, pod):
+		default:
+		}
+		return nil
+	})})
+	w.await("pod", "active recorded")
+	p.proxy.Inject(verb("patch", "pods"), proxy.Page(http.StatusNotFound))
+	keeping.Store(true)
+	p.impl.EnqueueKey(types.NamespacedName{Namespace: w.namespace, Name: "web"})
+	w.until("Keep to return", func() bool { return len(kept) > 0 })
+	if err := <-kept; err == nil || errors.Is(err, children.ErrGone) || apierrors.IsNotFound(err) {
+		t.Errorf("Keep gave %v", err)
+	}
 }
 
 func TestARefusedDeleteIsRetriedUntilItIsConfirmed(t *testing.T) {

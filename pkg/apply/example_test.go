@@ -168,7 +168,7 @@ func ExampleSet_Abandon() {
 		return set.Sync(ctx, &corev1.Service{ObjectMeta: named("web")})
 	}
 	c, ctx, shop := newCluster(), context.Background(), &Shop{ObjectMeta: named("web")}
-	c.Client.Connect("edge", fake.NewFakeClient())
+	c.Connect("edge", fake.NewFakeClient())
 	c.pass(deploy)
 
 	c.Disconnect("edge")

@@ -40,7 +40,7 @@ var allSchemas = sync.OnceValue(func() schemas {
 	// None of these can fail for a ConfigMap.
 	example, _ := s.TypeConverter.ObjectToTyped(empty(schema.GroupVersionKind{Version: "v1", Kind: "ConfigMap"}))
 	root, _ := example.Schema().Resolve(example.TypeRef())
-	metadata, _ := root.Map.FindField("metadata")
+	metadata, _ := root.FindField("metadata")
 	s.custom = typed.ParseableType{Schema: example.Schema(), TypeRef: smdschema.TypeRef{Inlined: smdschema.Atom{
 		Map: &smdschema.Map{Fields: []smdschema.StructField{metadata}, ElementType: typed.DeducedParseableType.TypeRef},
 	}}}

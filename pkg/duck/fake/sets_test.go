@@ -19,10 +19,15 @@ import (
 	kubefake "k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
+	"k8s.io/client-go/tools/record"
+	"knative.dev/pkg/controller"
+	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
+	rtesting "knative.dev/pkg/reconciler/testing"
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/kube/kubeapi"
 	"github.com/duckwatch/duckwatch/pkg/apply"
+	"github.com/duckwatch/duckwatch/pkg/tracker"
 )
 
 // syncs makes a pass whose parent comes from a lister that never changes, and checks what it does.
@@ -185,4 +190,35 @@ func TestAMalformedApplyIsABadRequestAndADryRunStoresNothing(t *testing.T) {
 	if _, err := client.Get(f.ctx, "edge", metav1.GetOptions{}); applyErr != nil || len(answer.GetManagedFields()) != 1 || !apierrors.IsNotFound(err) {
 		t.Errorf("got %v, %v", answer, errors.Join(applyErr, err))
 	}
+}
+
+type reconcileFunc func(context.Context, string) error
+
+func (f reconcileFunc) Reconcile(ctx context.Context, key string) error { return f(ctx, key) }
+
+func TestATableTestNeedsOnlyItsObjectsInTheDynamicClient(t *testing.T) {
+	parent := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web", UID: "u", ResourceVersion: "1"}}
+	earlier := settings("old")
+	earlier.Namespace, earlier.OwnerReferences = "shop", []metav1.OwnerReference{*metav1.NewControllerRef(parent, corev1.SchemeGroupVersion.WithKind("Service"))}
+	hasChild := []func(*testing.T, *rtesting.TableRow){func(t *testing.T, row *rtesting.TableRow) {
+		child, err := fakedynamicclient.Get(row.Ctx).Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace("shop").Get(row.Ctx, "web", metav1.GetOptions{})
+		if err != nil || fmt.Sprint(child.Object["data"]) != "map[k:new]" {
+			t.Errorf("the child is %v, %v", child, err)
+		}
+	}}
+	rtesting.TableTest{
+		{Name: "no child", Key: "shop/web", Objects: []runtime.Object{parent}, WantEvents: []string{`Normal Created Created ConfigMap "shop/web"`}, PostConditions: hasChild},
+		{Name: "an earlier child", Key: "shop/web", Objects: []runtime.Object{parent, earlier}, WantEvents: []string{`Normal Adopted Adopted ConfigMap "shop/web"`}, PostConditions: hasChild},
+	}.Test(t, func(t *testing.T, row *rtesting.TableRow) (controller.Reconciler, rtesting.ActionRecorderList, rtesting.EventList) {
+		ctx, _ := rtesting.SetupFakeContext(t)
+		ctx, client := fakedynamicclient.With(ctx, scheme.Scheme, row.Objects...)
+		kube, passes := kubefake.NewClientset(row.Objects...), tracker.New(ctx, func(types.NamespacedName) {})
+		row.Ctx = ctx
+		return reconcileFunc(func(ctx context.Context, _ string) error {
+			return passes.Observe(ctx, web, func(ctx context.Context) error {
+				service, err := kube.CoreV1().Services("shop").Get(ctx, "web", metav1.GetOptions{})
+				return errors.Join(err, apply.NewSet(ctx, "example.com/shop", service).Sync(ctx, settings("new")))
+			})
+		}), rtesting.ActionRecorderList{client, kube}, rtesting.EventList{Recorder: controller.GetEventRecorder(ctx).(*record.FakeRecorder)}
+	})
 }

@@ -63,7 +63,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 
 func converge(ctx context.Context, set *apply.Set, stack *v1alpha1.Stack) error {
 	if stack.Annotations[v1alpha1.Abandon] == "true" {
-		return errors.Join(set.Abandon(ctx), conditions.Wait("Abandoned", "nothing is applied while the Stack has the annotation %s", v1alpha1.Abandon))
+		if err := set.Abandon(ctx); err != nil || stack.DeletionTimestamp != nil {
+			return err
+		}
+		return conditions.Wait("Abandoned", "nothing is applied while the Stack has the annotation %s", v1alpha1.Abandon)
 	}
 	account := duck.WithImpersonation(ctx, rest.ImpersonationConfig{UserName: "system:serviceaccount:" + stack.Namespace + ":" + stack.Spec.ServiceAccountName})
 	target, noCluster := account, error(nil)

@@ -42,8 +42,8 @@ func TestValuesAreFilledInAsData(t *testing.T) {
 func TestABadPlaceholderIsExplainedAndASecretsValueGoesOnlyIntoASecretsData(t *testing.T) {
 	const misplaced = "only in the stringData of a Secret"
 	for document, want := range map[string]string{
-		`{"data": "${values.hots}"}`:                                                           `"${values.hots}" names no value`,
-		`{"data": "port ${raw.port}"}`:                                                         "must be the whole string",
+		`{"data": "${values.hots}"}`:   `"${values.hots}" names no value`,
+		`{"data": "port ${raw.port}"}`: "must be the whole string",
 		`{"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "${values.password}"}}`:       misplaced,
 		`{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "${raw.password}"}}`:      misplaced,
 		`{"apiVersion": "a.io/v1", "kind": "Secret", "stringData": {"a": "${raw.password}"}}`:  misplaced,

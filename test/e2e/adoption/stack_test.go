@@ -27,6 +27,9 @@ import (
 	"github.com/duckwatch/duckwatch/internal/testenv/shipped"
 )
 
+// sample is the Stack of sample.yaml, which the helpers that take no name are about.
+const sample = "app"
+
 // stacks is the Stacks of one namespace, and all that their controller has let out.
 type stacks struct {
 	objects
@@ -78,10 +81,10 @@ func (s *stacks) says(name, reason, text string) {
 	testenv.Eventually(s.t, func() error { return s.check(name, reason, text) })
 }
 
-func (s *stacks) lists(name, want string) {
+func (s *stacks) lists(want string) {
 	s.t.Helper()
 	becomes(s.t, "the children", want, func() string {
-		stack, err := s.get(name)
+		stack, err := s.get(sample)
 		must(s.t, err)
 		var all []string
 		for _, child := range stack.Status.Children {
@@ -99,20 +102,20 @@ func (s *stacks) goes(name string) {
 	})
 }
 
-func (s *stacks) edit(name, operations string) {
+func (s *stacks) edit(operations string) {
 	s.t.Helper()
-	_, err := s.resource().Patch(s.t.Context(), name, types.JSONPatchType, []byte("["+operations+"]"), metav1.PatchOptions{})
+	_, err := s.resource().Patch(s.t.Context(), sample, types.JSONPatchType, []byte("["+operations+"]"), metav1.PatchOptions{})
 	must(s.t, err)
 }
 
-func (s *stacks) hasEvent(name, reason, text string) {
+func (s *stacks) hasEvent(reason, text string) {
 	s.t.Helper()
 	testenv.Eventually(s.t, func() error {
-		events, err := env.Kube.CoreV1().Events(s.namespace).List(s.t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.kind=Stack,involvedObject.name=" + name})
+		events, err := env.Kube.CoreV1().Events(s.namespace).List(s.t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.kind=Stack,involvedObject.name=" + sample})
 		must(s.t, err)
 		s.note(fmt.Sprint(events.Items))
 		if !slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return e.Reason == reason && strings.Contains(e.Message, text) }) {
-			return fmt.Errorf("%s has no event %s with %q in %v", name, reason, text, events.Items)
+			return fmt.Errorf("%s has no event %s with %q in %v", sample, reason, text, events.Items)
 		}
 		return nil
 	})
@@ -154,10 +157,10 @@ func (s *stacks) appliesAsItsAccount() {
 		must(t, err)
 		return string(secret.Data["url"])
 	}
-	s.says("app", "Succeeded", "")
-	s.lists("app", "ConfigMap/app=true Secret/app=true Service/app-db=true")
+	s.says(sample, "Succeeded", "")
+	s.lists("ConfigMap/app=true Secret/app=true Service/app-db=true")
 	becomes(t, "the URL", "postgres://app:swordfish@db:5432", url)
-	s.hasEvent("app", "Created", "ConfigMap")
+	s.hasEvent("Created", "ConfigMap")
 
 	// Values are followed, and stay text.
 	_, err := core.Services(s.namespace).Patch(ctx, "db", types.MergePatchType, []byte(`{"spec": {"ports": [{"port": 6432}]}}`), metav1.PatchOptions{})
@@ -172,40 +175,40 @@ func (s *stacks) appliesAsItsAccount() {
 	_, err = core.ConfigMaps(s.namespace).Patch(ctx, "app", types.MergePatchType, []byte(`{"data": {"database": "elsewhere"}}`), metav1.PatchOptions{})
 	must(t, err)
 	becomes(t, "the ConfigMap", "db:6432", s.database(env, "app"))
-	s.hasEvent("app", "Repaired", "ConfigMap")
-	s.edit("app", `{"op": "remove", "path": "/spec/manifests/2"}`)
-	s.hasEvent("app", "Pruned", "app-db")
+	s.hasEvent("Repaired", "ConfigMap")
+	s.edit(`{"op": "remove", "path": "/spec/manifests/2"}`)
+	s.hasEvent("Pruned", "app-db")
 	if _, err := core.Services(s.namespace).Get(ctx, "app-db", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		t.Errorf("the Service was not pruned: %v", err)
 	}
-	s.lists("app", "ConfigMap/app=true Secret/app=true")
+	s.lists("ConfigMap/app=true Secret/app=true")
 
 	// The server would quote a Secret's value in refusing either of these.
-	s.edit("app", `{"op": "add", "path": "/spec/manifests/-", "value": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "leak", "labels": {"a": "${values.password}"}}}}`)
-	s.says("app", "InvalidManifest", "only in the stringData of a Secret")
-	s.lists("app", "ConfigMap/app=true Secret/app=true")
-	s.edit("app", `{"op": "replace", "path": "/spec/manifests/2", "value": {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "leak"},
+	s.edit(`{"op": "add", "path": "/spec/manifests/-", "value": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "leak", "labels": {"a": "${values.password}"}}}}`)
+	s.says(sample, "InvalidManifest", "only in the stringData of a Secret")
+	s.lists("ConfigMap/app=true Secret/app=true")
+	s.edit(`{"op": "replace", "path": "/spec/manifests/2", "value": {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "leak"},
 		"type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": "${values.password}"}}}`)
-	s.says("app", "Invalid", "leak")
-	s.hasEvent("app", "ApplyFailed", "leak")
-	s.edit("app", `{"op": "remove", "path": "/spec/manifests/2"}, {"op": "add", "path": "/spec/values/-", "value":
+	s.says(sample, "Invalid", "leak")
+	s.hasEvent("ApplyFailed", "leak")
+	s.edit(`{"op": "remove", "path": "/spec/manifests/2"}, {"op": "add", "path": "/spec/values/-", "value":
 		{"name": "third", "field": {"apiVersion": "v1", "kind": "Secret", "name": "db", "path": ".data.password"}}}`)
-	s.says("app", "InvalidValue", "any kind but Secret")
+	s.says(sample, "InvalidValue", "any kind but Secret")
 
 	// The controller may read Stacks, and the account may not.
 	account := env.ServiceAccount(t, s.namespace, "stack")
-	s.edit("app", `{"op": "replace", "path": "/spec/values/2/field", "value": {"apiVersion": "stack.example.com/v1alpha1", "kind": "Stack", "name": "app", "path": ".metadata.uid"}}`)
-	s.says("app", "Forbidden", account.User)
+	s.edit(`{"op": "replace", "path": "/spec/values/2/field", "value": {"apiVersion": "stack.example.com/v1alpha1", "kind": "Stack", "name": "app", "path": ".metadata.uid"}}`)
+	s.says(sample, "Forbidden", account.User)
 
 	widgets := newKind(t, "Widget", s.namespace)
 	account.Grant(t, s.namespace, testenv.Rule(widgets.crd.Resource()))
-	s.edit("app", `{"op": "remove", "path": "/spec/values/2"},
+	s.edit(`{"op": "remove", "path": "/spec/values/2"},
 		{"op": "add", "path": "/spec/manifests/-", "value": {"apiVersion": "`+widgets.crd.APIVersion()+`", "kind": "Widget", "metadata": {"name": "w"}}}`)
-	s.says("app", "Forbidden", "cannot apply Widget")
-	s.lists("app", "ConfigMap/app=true Secret/app=true Widget/w=false")
+	s.says(sample, "Forbidden", "cannot apply Widget")
+	s.lists("ConfigMap/app=true Secret/app=true Widget/w=false")
 	account.Grant(t, s.namespace, testenv.Rule(widgets.crd.Resource(), "create", "patch"))
-	testenv.Within(t, 10*time.Second, func() error { return s.check("app", "Succeeded", "") })
-	s.lists("app", "ConfigMap/app=true Secret/app=true Widget/w=true")
+	testenv.Within(t, 10*time.Second, func() error { return s.check(sample, "Succeeded", "") })
+	s.lists("ConfigMap/app=true Secret/app=true Widget/w=true")
 }
 
 // appliesInASecondCluster returns the token of the kubeconfig.

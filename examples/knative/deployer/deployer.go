@@ -5,9 +5,7 @@ package deployer
 import (
 	"context"
 
-	"k8s.io/client-go/kubernetes"
 	"knative.dev/pkg/apis"
-	kubeclient "knative.dev/pkg/client/injection/kube/client"
 	"knative.dev/pkg/configmap"
 	"knative.dev/pkg/controller"
 	pkgreconciler "knative.dev/pkg/reconciler"
@@ -22,13 +20,11 @@ import (
 )
 
 // A Reconciler reconciles Deployers.
-type Reconciler struct {
-	kube kubernetes.Interface
-}
+type Reconciler struct{}
 
 // NewController is the constructor for sharedmain.
 func NewController(ctx context.Context, _ configmap.Watcher) *controller.Impl {
-	impl := deployerreconciler.NewImpl(ctx, &Reconciler{kube: kubeclient.Get(ctx)})
+	impl := deployerreconciler.NewImpl(ctx, &Reconciler{})
 	reconciler.Attach(ctx, impl, deployerinformer.Get(ctx).Informer())
 	return impl
 }
@@ -39,5 +35,5 @@ func (r *Reconciler) ReconcileKind(ctx context.Context, d *v1alpha1.Deployer) pk
 	if err != nil {
 		return conditions.Mark(d, apis.ConditionReady, err) // no retry: d is woken when the answer changes
 	}
-	return conditions.Mark(d, apis.ConditionReady, r.deploy(ctx, d, build.Status.Image))
+	return conditions.Mark(d, apis.ConditionReady, deploy(ctx, d, build.Status.Image))
 }

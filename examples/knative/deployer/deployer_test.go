@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	"knative.dev/pkg/apis"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
-	fakekubeclient "knative.dev/pkg/client/injection/kube/client/fake"
+	_ "knative.dev/pkg/client/injection/kube/client/fake"
 	"knative.dev/pkg/controller"
 	fakedynamicclient "knative.dev/pkg/injection/clients/dynamicclient/fake"
 	pkgreconciler "knative.dev/pkg/reconciler"
@@ -45,6 +45,13 @@ func kanikoBuild(name, image string) *unstructured.Unstructured {
 	return build
 }
 
+// object returns one that has nothing but the name shop/web.
+func object(apiVersion, kind string) *unstructured.Unstructured {
+	return &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": apiVersion, "kind": kind, "metadata": map[string]any{"namespace": "shop", "name": "web"},
+	}}
+}
+
 func newDeployer(image string, ready apis.Condition) *v1alpha1.Deployer {
 	d := &v1alpha1.Deployer{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}}
 	d.Spec.Build = duckv1.KReference{APIVersion: "build.example.com/v1", Kind: "KanikoBuild", Name: "app"}
@@ -62,15 +69,14 @@ func notReady(reason string) []clienttesting.UpdateActionImpl {
 	return []clienttesting.UpdateActionImpl{{Object: newDeployer("app:1", apis.Condition{Status: "False", Reason: reason})}}
 }
 
-// setUp returns the real controller, as leader, on fakes that hold the builds
+// setUp returns the real controller, as leader, on fakes that hold the objects
 // and a Deployer that runs app:1.
-func setUp(t *testing.T, builds ...runtime.Object) (context.Context, *controller.Impl) {
+func setUp(t *testing.T, objects ...runtime.Object) (context.Context, *controller.Impl) {
 	t.Helper()
+	objects = append(objects, object("deploy.example.com/v1alpha1", "Deployer")) // a set keeps its inventory on it
 	ctx, _ := rtesting.SetupFakeContext(t)
-	ctx, _ = fakedynamicclient.With(ctx, runtime.NewScheme(), builds...)
+	ctx, _ = fakedynamicclient.With(ctx, runtime.NewScheme(), objects...)
 	ctx, _ = fakeclient.With(ctx, deployed("app:1"))
-	// The fake clientset applies only to an object that exists.
-	ctx, _ = fakekubeclient.With(ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "web"}})
 	if err := fakeinformer.Get(ctx).Informer().GetIndexer().Add(deployed("app:1")); err != nil {
 		t.Fatal(err)
 	}
@@ -87,19 +93,21 @@ func TestReadyTellsTheStateOfTheBuild(t *testing.T) {
 	table := rtesting.TableTest{{
 		Name:              "new image",
 		Objects:           []runtime.Object{kanikoBuild("app", "app:2")},
-		WantStatusUpdates: []clienttesting.UpdateActionImpl{{Object: deployed("app:2")}},
+		WantStatusUpdates: notReady("NotReady"),
+		WantEvents:        []string{`Normal Created Created Deployment "shop/web"`},
+		WantErr:           true,
 	}, {
 		Name:              "no image yet",
 		Objects:           []runtime.Object{kanikoBuild("app", "")},
 		WantStatusUpdates: notReady("Building"),
 		WantErr:           true,
 	}, {
-		Name: "somebody else's Deployment",
-		Objects: []runtime.Object{kanikoBuild("app", "app:2"), &unstructured.Unstructured{Object: map[string]any{
-			"apiVersion": "apps/v1", "kind": "Deployment", "metadata": map[string]any{"namespace": "shop", "name": "web"},
-		}}},
+		Name:              "somebody else's Deployment",
+		Objects:           []runtime.Object{kanikoBuild("app", "app:2"), object("apps/v1", "Deployment")},
 		WantStatusUpdates: notReady("NotOwned"),
-		WantErr:           true,
+		WantEvents: []string{`Warning ApplyFailed cannot apply Deployment "shop/web": it exists, and is not in this object's set ` +
+			`deploy.example.com/deployer; delete it, or give the child another name`},
+		WantErr: true,
 	}, {
 		Name:              "no such build",
 		Objects:           []runtime.Object{kanikoBuild("other", "other:1")},
@@ -121,6 +129,32 @@ func TestReadyTellsTheStateOfTheBuild(t *testing.T) {
 			rtesting.ActionRecorderList{fakeclient.Get(ctx), fakedynamicclient.Get(ctx)},
 			rtesting.EventList{Recorder: controller.GetEventRecorder(ctx).(*record.FakeRecorder)}
 	})
+}
+
+func TestTheStatusHasAnImageOnceThatHasRolledOut(t *testing.T) {
+	ctx, impl := setUp(t, kanikoBuild("app", "app:2"))
+	if err := impl.Reconciler.Reconcile(ctx, "shop/web"); tracker.Reason(err) != "NotReady" {
+		t.Fatalf("got %v, want a wait for the Deployment", err)
+	}
+	cluster := duckfake.Get(ctx)
+	cluster.Woken()
+
+	// A fake has no controller for Deployments.
+	const available = `{"status": {"replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1, "conditions": [{"type": "Available", "status": "True"}]}}`
+	deployments := fakedynamicclient.Get(ctx).Resource(appsv1.SchemeGroupVersion.WithResource("deployments")).Namespace("shop")
+	if _, err := deployments.Patch(ctx, "web", types.MergePatchType, []byte(available), metav1.PatchOptions{}, "status"); err != nil {
+		t.Fatal(err)
+	}
+	if got := cluster.Woken(); !slices.Equal(got, []types.NamespacedName{web}) {
+		t.Errorf("woken %v, want %v", got, web)
+	}
+	if err := impl.Reconciler.Reconcile(ctx, "shop/web"); err != nil {
+		t.Fatal(err)
+	}
+	d, err := fakeclient.Get(ctx).DeployV1alpha1().Deployers("shop").Get(ctx, "web", metav1.GetOptions{})
+	if err != nil || d.Status.Image != "app:2" || !d.Status.GetCondition(apis.ConditionReady).IsTrue() {
+		t.Errorf("got %+v and %v, want app:2 to be ready", d, err)
+	}
 }
 
 func TestPendingBuildKeepsReadyAndWakesOnceSynced(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -99,6 +100,17 @@ func TestTheTutorialsControllerSurvivesALateCRDAndARevokedRight(t *testing.T) {
 	_, err = databases.Patch(t.Context(), "main", types.MergePatchType, []byte(`{"status": {"endpoint": "db-2:5432"}}`), metav1.PatchOptions{})
 	must(err)
 	expect("True", "", "db-2:5432")
+
+	configMaps := client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace("default")
+	must(configMaps.Delete(t.Context(), "first", metav1.DeleteOptions{}))
+	eventually("the ConfigMap to come back", func(ctx context.Context) (bool, error) {
+		settings, err := configMaps.Get(ctx, "first", metav1.GetOptions{})
+		if err != nil {
+			return false, err
+		}
+		endpoint, _, err := unstructured.NestedString(settings.Object, "data", "endpoint")
+		return endpoint == "db-2:5432", err
+	})
 
 	if *revoke {
 		must(bindings.Delete(t.Context(), "read-databases", metav1.DeleteOptions{}))

@@ -2,12 +2,16 @@ package adoption_test
 
 import (
 	"encoding/json"
+	"fmt"
+	"slices"
 	"sync"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"knative.dev/pkg/apis"
 	duckv1 "knative.dev/pkg/apis/duck/v1"
 	"knative.dev/pkg/controller"
@@ -34,10 +38,72 @@ func deploymentRuns(t *testing.T, namespace, want string) {
 	})
 }
 
-func TestKnativeExampleDeploysFromAnyOfThreeBuildKinds(t *testing.T) {
+// rollOut does the work of the Deployment's controller.
+func rollOut(t *testing.T, namespace string) {
+	t.Helper()
+	deployments := env.Kube.AppsV1().Deployments(namespace)
+	d, err := deployments.Get(t.Context(), "web", metav1.GetOptions{})
+	must(t, err)
+	d.Status = appsv1.DeploymentStatus{
+		ObservedGeneration: d.Generation, Replicas: *d.Spec.Replicas, UpdatedReplicas: *d.Spec.Replicas, ReadyReplicas: *d.Spec.Replicas, AvailableReplicas: *d.Spec.Replicas,
+		Conditions: []appsv1.DeploymentCondition{
+			{Type: appsv1.DeploymentAvailable, Status: corev1.ConditionTrue},
+			{Type: appsv1.DeploymentProgressing, Status: corev1.ConditionTrue, Reason: "NewReplicaSetAvailable"},
+		},
+	}
+	_, err = deployments.UpdateStatus(t.Context(), d, metav1.UpdateOptions{})
+	must(t, err)
+}
+
+// releasedDeployment makes a Deployer, and its Deployment as the released example applied it and somebody
+// then scaled it. The result waits for its adoption, and checks that this has caused no rollout.
+func releasedDeployment(t *testing.T) (adopted func()) {
+	ctx, builds := t.Context(), newKind(t, "Build", env.Namespace(t))
+	builds.create("app", image("app:1"))
+	web := &v1alpha1.Deployer{ObjectMeta: metav1.ObjectMeta{Name: "web"}}
+	web.Spec.Build = duckv1.KReference{APIVersion: builds.crd.APIVersion(), Kind: "Build", Name: "app"}
+	web, err := versioned.NewForConfigOrDie(env.Config()).DeployV1alpha1().Deployers(builds.namespace).Create(ctx, web, metav1.CreateOptions{})
+	must(t, err)
+
+	deployments := env.Kube.AppsV1().Deployments(builds.namespace)
+	_, err = deployments.Patch(ctx, "web", types.ApplyYAMLPatchType, fmt.Appendf(nil, `
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+  ownerReferences: [{apiVersion: deploy.example.com/v1alpha1, kind: Deployer, name: web, uid: %[1]q, controller: true}]
+spec:
+  selector: {matchLabels: {deploy.example.com/deployer: %[1]q}}
+  template:
+    metadata: {labels: {deploy.example.com/deployer: %[1]q}}
+    spec: {containers: [{name: app, image: "app:1"}]}
+`, web.UID), metav1.PatchOptions{FieldManager: "deployer", Force: new(true)})
+	must(t, err)
+	before, err := deployments.Patch(ctx, "web", types.MergePatchType, []byte(`{"spec": {"replicas": 3}}`), metav1.PatchOptions{FieldManager: "scaler"})
+	must(t, err)
+
+	return func() {
+		becomes(t, "the number of events that say Adopted", 1, func() int {
+			events, err := env.Kube.CoreV1().Events(builds.namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Deployer,reason=Adopted"})
+			must(t, err)
+			return len(events.Items)
+		})
+		after, err := deployments.Get(ctx, "web", metav1.GetOptions{})
+		must(t, err)
+		if diff := cmp.Diff(before.Spec, after.Spec); diff != "" || after.UID != before.UID || !metav1.IsControlledBy(after, web) {
+			t.Errorf("the adoption left %+v, and changed the spec (-before +after):\n%s", after.ObjectMeta, diff)
+		}
+		if slices.ContainsFunc(after.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == "deployer" }) {
+			t.Errorf("the released example still manages fields: %v", after.ManagedFields)
+		}
+	}
+}
+
+func TestKnativeExampleAdoptsItsDeploymentAndDeploysFromAnyOfThreeBuildKinds(t *testing.T) {
 	t.Parallel()
 	namespace := env.Namespace(t)
 	env.InstallCRDFiles(t, "../../../examples/knative/config/crd")
+	adopted := releasedDeployment(t)
 	// These are sharedmain's steps, less the ports that it opens on every interface.
 	ctx, startInformers := injection.EnableInjectionOrDie(quietly(t), env.Config())
 	impl := deployer.NewController(ctx, nil)
@@ -49,6 +115,7 @@ func TestKnativeExampleDeploysFromAnyOfThreeBuildKinds(t *testing.T) {
 		}
 	})
 	t.Cleanup(wg.Wait)
+	adopted()
 
 	group := env.Group()
 	deployers := versioned.NewForConfigOrDie(env.Config()).DeployV1alpha1().Deployers(namespace)
@@ -79,6 +146,8 @@ func TestKnativeExampleDeploysFromAnyOfThreeBuildKinds(t *testing.T) {
 		deploymentRuns(t, namespace, kind+":1")
 		builds.patch("app", image(kind+":2"))
 		deploymentRuns(t, namespace, kind+":2")
+		readyBecomes("FalseNotReady")
+		rollOut(t, namespace)
 		readyBecomes("True")
 	}
 

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"knative.dev/pkg/client/injection/ducks/duck/v1/kresource"
+	_ "knative.dev/pkg/system/testing" // sharedmain registers informers that need SYSTEM_NAMESPACE, for every test here
 	"knative.dev/pkg/version"
 
 	"github.com/duckwatch/duckwatch/internal/testenv"

@@ -496,3 +496,19 @@ func TestAWriteConcernsANameThatIsServedInOneShapeAndHasFailedInAnother(t *testi
 		t.Error("the shape that is served would miss the write")
 	}
 }
+
+func TestAWriteConcernsAFailedReferenceOnceItIsBeingReadAgain(t *testing.T) {
+	for _, scope := range []kinds.Scope{nameA, reds} {
+		f, write := setUp(t, 0), &Unseen{Key: keyOf(nameA), AnyLabels: true}
+		f.subscribe(scope)
+		f.Fail(scope, false, &Failure{Reason: failure.Unavailable, Err: func(s kinds.Scope) error { return widgets.Unavailable(s, "down") }}, All)
+		if f.Concerns(write) {
+			t.Errorf("the write concerns %+v, whose next read will have it", scope)
+		}
+		read := f.ReadReference(t.Context(), scope)
+		if !f.Concerns(write) {
+			t.Errorf("%+v would be served from a read that began before the write", scope)
+		}
+		read.Close()
+	}
+}

@@ -133,10 +133,16 @@ func (c *Cache) Seen(w *Unseen) {
 }
 
 // Concerns reports whether w may have changed the answer to any reference, leaving out
-// those that have failed, which will be read again anyway.
+// those that have failed and whose next read has yet to begin.
 func (c *Cache) Concerns(w *Unseen) (concerned bool) {
 	u := c.begin()
 	defer u.commit()
+	for r := range u.reads {
+		inNamespace := r.scope.Namespace == "" || r.scope.Namespace == w.Key.Namespace
+		if inNamespace && (r.scope.Name == "" || w.Key.Name == "" || r.scope.Name == w.Key.Name) {
+			return true
+		}
+	}
 	visitEntry := func(e *entry) {
 		concerned = concerned || e.named() && (!e.pending() || e.lack.failure == nil)
 	}
@@ -148,7 +154,7 @@ func (c *Cache) Concerns(w *Unseen) (concerned bool) {
 	for _, ns := range u.over(w.Key.Namespace) {
 		if ns != nil {
 			u.walkIn(ns, nil, func(s *selector) {
-				concerned = concerned || s.failure == nil && (s.phase != serving || u.mayChange(w, s))
+				concerned = concerned || s.phase == complete || s.failure == nil && (s.phase != serving || u.mayChange(w, s))
 			})
 		}
 	}

@@ -66,7 +66,8 @@ func TestACrashAtAnyRequestOrphansNothingAndDeletesNothingThatShouldStay(t *test
 
 // crashes plays one case, and reports whether a controller has died in it.
 func crashes(w *world, seed uint64, at death) (died bool) {
-	// The stages are the same for all cases of a seed, so that n counts the same requests.
+	// The stages are the same for all cases of a seed, so that n counts the same requests. Those of
+	// the first seed are chosen, and the others are random.
 	stages, luck := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, uint64(2*at.request)+map[bool]uint64{true: 1}[at.answered]))
 	policies := []metav1.DeletionPropagation{metav1.DeletePropagationBackground, metav1.DeletePropagationForeground, metav1.DeletePropagationOrphan}
 	first, second := firstChildren, secondChildren
@@ -143,8 +144,9 @@ type mortal struct {
 	dead     atomic.Bool
 	// writing is held for reading by each write that is under way.
 	writing sync.RWMutex
-	lag     testenv.Lag
-	holding atomic.Bool
+	// lags[n] has the watches that were opened after n holds. There is one hold for each stage.
+	lags  [4]testenv.Lag
+	holds atomic.Int64
 
 	ctx     context.Context // it ends with the controller
 	stop    context.CancelFunc
@@ -157,10 +159,13 @@ type mortal struct {
 
 func (w *world) start(at death, delay time.Duration) *mortal {
 	m := &mortal{world: w, at: at}
-	m.lag.Delay, m.lag.Only = delay, func(*http.Request) bool { return !m.holding.Load() }
 	config := env.Config()
-	for _, resource := range crashResources {
-		config = m.lag.Config(config, resource.Resource)
+	for n := range m.lags {
+		lag := &m.lags[n]
+		lag.Delay, lag.Only = delay, func(*http.Request) bool { return m.holds.Load() == int64(n) }
+		for _, resource := range crashResources {
+			config = lag.Config(config, resource.Resource)
+		}
 	}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return testenv.RoundTripFunc(func(r *http.Request) (*http.Response, error) { return m.send(next, r) })
@@ -218,11 +223,14 @@ func (m *mortal) end() {
 
 // holdWatches holds back the events of the watches that are open. Those that open later are not held.
 func (m *mortal) holdWatches() (release func()) {
-	m.holding.Store(true)
-	resume := m.lag.Hold()
+	var releases []func()
+	for n := range m.holds.Add(1) {
+		releases = append(releases, m.lags[n].Hold())
+	}
 	return func() {
-		resume()
-		m.holding.Store(false)
+		for _, each := range releases {
+			each()
+		}
 	}
 }
 

@@ -26,9 +26,11 @@ import (
 // for another namespace, "account", for a ServiceAccount, or "role", for a ClusterRole. "kept" and
 // "foreign" end it.
 var (
-	allChildren    = []string{"near-1", "near-2", "near-kept", "adopted", "account", "far-1", "far-2", "far-kept", "role"}
-	firstChildren  = []string{"near-1", "near-2", "near-kept", "adopted", "far-1", "far-kept"}
-	secondChildren = []string{"near-1", "near-kept", "account", "role"}
+	allChildren = []string{"near-1", "near-2", "near-kept", "adopted", "account", "far-1", "far-2", "far-kept", "role"}
+	// Between these two, one kind leaves the inventory and another enters it, and a child appears
+	// where the controller before already has a watch.
+	firstChildren  = []string{"near-1", "near-kept", "adopted", "account", "far-1", "far-kept"}
+	secondChildren = []string{"near-1", "near-kept", "far-2", "role"}
 
 	crashResources = map[string]schema.GroupVersionResource{
 		"ConfigMap": configMaps, "ClusterRole": clusterRoles, "ServiceAccount": corev1.SchemeGroupVersion.WithResource("serviceaccounts"),

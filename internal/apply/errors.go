@@ -156,7 +156,7 @@ func outcomeOf(entries []*entry) error {
 		case e.seen.readiness == stalled, e.current == nil || e.current.terminating:
 			waiting = append(waiting, fmt.Sprintf("%s (%s)", e.key, e.status.Message))
 		default:
-			waiting = append(waiting, e.key.String())
+			waiting = append(waiting, e.String())
 		}
 	}
 	if len(waiting) > 0 {

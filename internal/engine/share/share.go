@@ -52,9 +52,9 @@ type group struct {
 
 // Subscribe takes a query whose selector is one key=value, and the origin of the shared subscriptions.
 func (w *Watches) Subscribe(from source.Origin, q source.Query, subscriber source.Subscriber) source.Subscription {
-	key, value := groupKey{q, source.TenantOf(subscriber)}, ""
-	key.query.Selector, value, _ = strings.Cut(q.Selector, "=")
-	key.query.Set = nil
+	label, value, _ := strings.Cut(q.Selector, "=")
+	key := groupKey{q, source.TenantOf(subscriber)}
+	key.query.Selector, key.query.Set = label, nil
 
 	w.mu.Lock()
 	g := w.groups[key]

@@ -232,7 +232,8 @@ func (w *world) isSettled(found map[string]*unstructured.Unstructured) error {
 		return errors.New("the parent has not gone")
 	}
 	for _, role := range w.declared {
-		if o := found[role]; o == nil || o.GetAnnotations()["revision"] != fmt.Sprint(w.revision) {
+		// An outdated pass may have been the last to write the child of a parent that has gone.
+		if o := found[role]; o == nil || w.deleted == "" && o.GetAnnotations()["revision"] != fmt.Sprint(w.revision) {
 			return fmt.Errorf("%s is not as it is declared", role)
 		}
 	}

@@ -44,7 +44,9 @@ func TestAnOutdatedParentDoesNotDropTheFinalizerThatANewerOneNeeds(t *testing.T)
 	r.patch(r.parents(), r.key.Name, "{spec: {children: none}}")
 	outdated := r.parent()
 	r.patch(r.parents(), r.key.Name, "{spec: {children: far}}")
-	r.declare = func() []apply.Object { return children(manifest(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: %s}}", far)) }
+	r.declare = func() []apply.Object {
+		return children(manifest(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: %s}}", far))
+	}
 	r.reaches("")
 
 	r.restart()

@@ -21,7 +21,7 @@ func (e *Engine) Write(ctx context.Context, r source.Request) (answer []byte, er
 	var backoff pace.Backoff
 	for throttled := 0; ; throttled++ {
 		err = e.inTurn(ctx, target, func() (err error) {
-			answer, err = e.connection.Server.(*kubeapi.Client).Write(source.Bare(ctx), target, r.Change, answering{e})
+			answer, err = e.server.Write(source.Bare(ctx), target, r.Change, answering{e})
 			return err
 		})
 		if kubeapi.Code(err) != http.StatusTooManyRequests || throttled == maxThrottled || ctx.Err() != nil {

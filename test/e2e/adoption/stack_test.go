@@ -203,7 +203,7 @@ func (s *stacks) appliesAsItsAccount() {
 	widgets := newKind(t, "Widget", s.namespace)
 	account.Grant(t, s.namespace, testenv.Rule(widgets.crd.Resource()))
 	s.edit(`{"op": "remove", "path": "/spec/values/2"},
-		{"op": "add", "path": "/spec/manifests/-", "value": {"apiVersion": "`+widgets.crd.APIVersion()+`", "kind": "Widget", "metadata": {"name": "w"}}}`)
+		{"op": "add", "path": "/spec/manifests/-", "value": {"apiVersion": "` + widgets.crd.APIVersion() + `", "kind": "Widget", "metadata": {"name": "w"}}}`)
 	s.says(sample, "Forbidden", "cannot apply Widget")
 	s.lists("ConfigMap/app=true Secret/app=true Widget/w=false")
 	account.Grant(t, s.namespace, testenv.Rule(widgets.crd.Resource(), "create", "patch"))

@@ -11,8 +11,7 @@ import (
 	"log"
 	"time"
 
-	"github.com/duckwatch/duckwatch/pkg/duckmain"
-
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/go-logr/zapr"
 	"go.uber.org/zap"
 	"k8s.io/client-go/rest"
@@ -28,12 +27,15 @@ import (
 
 	"github.com/duckwatch/duckwatch/internal/envbinding"
 	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/duckmain"
 )
 
 // component is part of the leases' names, so it must not change.
 const component = "duckwatch"
 
 func main() {
+	// Garbage could otherwise take the pod past its limit while the caches are within theirs.
+	_, _ = memlimit.Set() // it fails where there is no cgroup, and so no such limit
 	s, err := parseSettings()
 	if err == nil {
 		err = run(signals.NewContext(), s)

@@ -3,7 +3,6 @@ package shape
 import (
 	stdjson "encoding/json"
 	"errors"
-	"math"
 	"reflect"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,8 +24,6 @@ var (
 const (
 	maxMatched = 8 << 20
 	smallDoc   = 4 << 10
-	// bytesPerValue is about what a value takes in a map or a slice, however short its JSON is.
-	bytesPerValue = 64
 )
 
 // A Raw is an object of a response that has been read as far as its identity. It
@@ -97,11 +94,34 @@ func (r *Raw) As(s Shape) (*Object, error) {
 	p.fill(second, &o)
 	matched := 0
 	if s.path != "" {
-		matched = weigh(o.Value, bytesPerValue, 1, math.MaxInt)
+		matched = footprint(o.Value)
 	}
 	r.matched, r.kept = r.matched+matched, r.kept+max(matched, len(second.doc))
 	s.transform(d.kind, &o)
 	return &o, nil
+}
+
+// footprint estimates the memory of a value of readAny, which can be 40 times its JSON.
+func footprint(value any) int {
+	const header, slot, slotsAtLeast = 24, 36, 8
+	size := header
+	switch value := value.(type) {
+	case string:
+		size += len(value)
+	case []any:
+		size += 16 * cap(value)
+		for _, element := range value {
+			size += footprint(element)
+		}
+	case map[string]any:
+		if size += header; len(value) > 0 {
+			size += slot * max(len(value), slotsAtLeast)
+		}
+		for name, member := range value {
+			size += len(name) + footprint(member)
+		}
+	}
+	return size
 }
 
 func metadataAsJSON(message []byte, withManagedFields bool) (doc, managedFields []byte, err error) {

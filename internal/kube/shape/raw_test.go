@@ -93,8 +93,8 @@ func TestManyPathsToOneLargeValueAreRefusedAndSmallFieldsAreNot(t *testing.T) {
 }
 
 func TestAFieldOfManyShortValuesCountsAsWhatItDecodesTo(t *testing.T) {
-	withRaw(t, `"status":[`+strings.Repeat("{},", 1000)+`{}]`, func(raw *Raw) {
-		if must(raw.As(must(Field(".status")))); raw.Kept() < 1000*48 { // an empty map takes 48 bytes
+	withRaw(t, `"status":[`+strings.Repeat(`{"a":1},`, 1000)+`{}]`, func(raw *Raw) {
+		if must(raw.As(must(Field(".status")))); raw.Kept() < 1000*300 { // Go gives a map room for eight members
 			t.Errorf("%d bytes are counted", raw.Kept())
 		}
 	})

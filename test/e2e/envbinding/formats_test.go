@@ -192,7 +192,7 @@ func setUp(t *testing.T, m mode) bound {
 		env.ServiceAccount(t, s.namespace, "binder").Grant(t, s.namespace, testenv.Rule(databases.Resource()), writable(m.kind), testenv.Rule(secrets))
 	}
 	if m.kind.Kind == "CronJob" {
-		s.createCronJob("web")
+		s.createCronJob()
 	} else {
 		s.patch(m.kind, "web", types.ApplyPatchType, s.manifest(m.kind, "web", "", m.containers))
 	}

@@ -23,9 +23,9 @@ var (
 
 const cronJobSubject = "subject: {apiVersion: batch/v1, kind: CronJob, name: web}"
 
-func (s *shop) createCronJob(name string) {
+func (s *shop) createCronJob() {
 	s.t.Helper()
-	job := &batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.CronJobSpec{Schedule: "@daily"}}
+	job := &batchv1.CronJob{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: batchv1.CronJobSpec{Schedule: "@daily"}}
 	job.Spec.JobTemplate.Spec.Template.Spec = corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "app", Image: "app"}}}
 	_, err := env.Kube.BatchV1().CronJobs(s.namespace).Create(s.ctx, job, metav1.CreateOptions{})
 	check(s.t, err)
@@ -60,7 +60,7 @@ func (s *shop) supersede(endpoint string) string {
 }
 
 func aRunningJobKeepsItsConfigMapAndNoOther(t *testing.T, s *shop) {
-	s.createCronJob("web")
+	s.createCronJob()
 	s.bindWith("web", cronJobSubject+", retainFor: 0s")
 	first := s.supersede("one")
 	s.startJob("slow", s.jobTemplate())
@@ -76,7 +76,7 @@ func aRunningJobKeepsItsConfigMapAndNoOther(t *testing.T, s *shop) {
 
 // The CronJob controller works from a cache.
 func aJobThatStartsLateStopsTheClock(t *testing.T, s *shop) {
-	s.createCronJob("web")
+	s.createCronJob()
 	s.bindWith("web", cronJobSubject)
 	first := s.supersede("one")
 	outdated := s.jobTemplate()
@@ -162,7 +162,7 @@ func whatMayBeInUseNeverHoldsUpNewValues(t *testing.T, s *shop) {
 
 func aJobKeepsItsConfigMapPast(policy metav1.DeletionPropagation) func(*testing.T, *shop) {
 	return func(t *testing.T, s *shop) {
-		s.createCronJob("web")
+		s.createCronJob()
 		s.bindWith("web", cronJobSubject)
 		first := s.supersede("one")
 		s.startJob("slow", s.jobTemplate())

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/duckwatch/duckwatch/internal/engine/source"
@@ -120,6 +122,26 @@ func TestASlowRefusalNeverMakesAForbiddenWatchSeemOpen(t *testing.T) {
 		expect(t, "the wakes", r.takeAllWakes(), 0)
 		expect(t, "the reads", r.getAll(1, 24), counts{"Forbidden": 24})
 	})
+}
+
+func TestSlowRefusalsAreAnOutageAndNoQuietWatch(t *testing.T) {
+	for _, queued := range []time.Duration{2 * time.Second, 15 * time.Second} {
+		simulate(t, func(t *testing.T, r *rig) {
+			r.server.fill(1, 1, 0)
+			r.getAll(1, 1)
+			elapse(time.Second)
+			r.server.behind(func(r request, answer answerFunc) (*response, error) {
+				if !isWatch(r) {
+					return answer()
+				}
+				pause(r.ctx, queued)
+				return fail(apierrors.NewTooManyRequests("busy", 1))
+			})
+			elapse(4 * time.Minute)
+			expect(t, "the read", r.get(keyOf(0, 0)), "Unavailable")
+			expect(t, "the recoveries that were logged", r.logs.FilterField(zap.String("state", "Live")).Len(), 0)
+		})
+	}
 }
 
 // waitingInCluster makes observers whose reads of another cluster wait. Those of n1 read gadgets.

@@ -215,8 +215,11 @@ func (e *Env) Config() *rest.Config {
 	if e.gateway != nil {
 		return e.gateway.Config(e.config)
 	}
-	return rest.CopyConfig(e.config)
+	return e.DirectConfig()
 }
+
+// DirectConfig is Config, but never leads through a gateway.
+func (e *Env) DirectConfig() *rest.Config { return rest.CopyConfig(e.config) }
 
 // APIServerPID returns the process ID of the running kube-apiserver.
 func (e *Env) APIServerPID(t TB) int {

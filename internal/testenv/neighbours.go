@@ -84,7 +84,7 @@ func (p *Peer) SetLag(d time.Duration) { p.lag.Store(int64(d)) }
 
 // Config returns the administrator's client configuration for the peer.
 func (p *Peer) Config() *rest.Config {
-	config := rest.CopyConfig(p.env.config)
+	config := p.env.DirectConfig()
 	config.Host = "https://" + p.server.HostPort()
 	return config
 }

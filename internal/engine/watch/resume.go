@@ -33,11 +33,7 @@ func (w *Watch) resume(ctx context.Context, version string, lifetime time.Durati
 		r.stream, r.err = w.shared.Server.Watch(ctx, target, opts)
 	}()
 
-	quiet := min(max(4*w.listTook, minQuiet), maxQuiet)
-	if w.spec.Probe && w.spec.Wide && !w.state.serving() {
-		quiet = max(quiet, w.shared.Patience()) // a refusal is likely, and no reader waits
-	}
-	ticker := time.NewTicker(quiet)
+	ticker := time.NewTicker(w.quiet())
 	defer ticker.Stop()
 	for {
 		select {
@@ -51,6 +47,27 @@ func (w *Watch) resume(ctx context.Context, version string, lifetime time.Durati
 				return r, nil
 			}
 		}
+	}
+}
+
+// quiet returns how long a request must go unrefused to count as open. It is longer where a refusal
+// is likely, or a server that is slow to give one would pass for healthy again and again.
+func (w *Watch) quiet() time.Duration {
+	quiet, s := min(max(4*w.listTook, minQuiet), maxQuiet), w.shared
+	switch state := w.state.current(); {
+	case state == Pending && w.spec.Probe && w.spec.Wide:
+		return max(quiet, s.Patience())
+	case state != Pending && w.refused:
+		return max(quiet, min(s.Patience(), s.StalenessBound/4), 2*w.slowestRefusal)
+	}
+	return quiet
+}
+
+// noteFailure takes the error of a request that began at start, and never opened a watch. One that
+// found no server needs no doubt, since the watch then begins again with a read.
+func (w *Watch) noteFailure(err error, start time.Time) {
+	if w.refused = !kubeapi.Unreachable(err); w.refused {
+		w.slowestRefusal = max(w.slowestRefusal, time.Since(start))
 	}
 }
 

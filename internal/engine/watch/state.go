@@ -71,11 +71,10 @@ func (s *state) attempting() {
 	}
 }
 
-// serving reports whether the watch is serving readers.
-func (s *state) serving() bool {
+func (s *state) current() State {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.status.State == Live || s.status.State == Reconnecting
+	return s.status.State
 }
 
 func (s *state) interrupted() bool {

@@ -155,6 +155,9 @@ type Watch struct {
 	backoff  pace.Backoff
 	// listTook is how long the last LIST did.
 	listTook time.Duration
+	// refused says that the last attempt was, and slowestRefusal is the longest that one has taken since a watch was open.
+	refused        bool
+	slowestRefusal time.Duration
 	// longestFailure is the longest that a resume has lasted, and then failed with no
 	// event, since all was last well.
 	longestFailure time.Duration
@@ -196,7 +199,8 @@ func (w *Watch) Run(ctx context.Context, turn *pace.Turn) {
 		}
 		claim := w.spec.Claim()
 		w.state.stop() // the wait for a turn is no outage
-		claim.Reconnect = w.state.serving()
+		state := w.state.current()
+		claim.Reconnect = state == Live || state == Reconnecting
 		if turn, err = w.shared.Scheduler.Wait(ctx, claim); err != nil {
 			return
 		}
@@ -213,7 +217,7 @@ func (w *Watch) attempt(ctx context.Context, turn *pace.Turn) error {
 	if w.resync.Swap(false) {
 		w.version = ""
 	}
-	lifetime := w.shared.lifetime(w.spec.Wide)
+	lifetime, began := w.shared.lifetime(w.spec.Wide), time.Now()
 
 	stream, err := w.connect(ctx, lifetime)
 	if reopens(ctx, err) {
@@ -222,6 +226,7 @@ func (w *Watch) attempt(ctx context.Context, turn *pace.Turn) error {
 	}
 	if err != nil {
 		turn.End(err)
+		w.noteFailure(err, began)
 		w.prepareRetry(err, false)
 		return err
 	}
@@ -246,9 +251,13 @@ func (w *Watch) attempt(ctx context.Context, turn *pace.Turn) error {
 	}).Stop()
 	err = w.follow(ctx, stream)
 	lasted, wasOpen := time.Since(start), opened()
-	if !wasOpen {
+	if wasOpen {
+		w.refused, w.slowestRefusal = false, 0
+	} else {
 		turn.End(err)
-	} else if lasted >= min(steadyAfter, lifetime/2) {
+		w.noteFailure(err, start)
+	}
+	if wasOpen && lasted >= min(steadyAfter, lifetime/2) {
 		w.backoff = pace.Backoff{}
 	}
 	switch {

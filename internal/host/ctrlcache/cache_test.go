@@ -59,6 +59,9 @@ func (p *pass) in(ctx context.Context) context.Context {
 }
 
 func (*pass) Observer() types.NamespacedName                            { return types.NamespacedName{Name: "parent"} }
+func (*pass) Doubt(error)                                               {}
+func (*pass) Doubted() error                                            { return nil }
+func (*pass) AtEnd(func())                                              {}
 func (*pass) HasPolicy() bool                                           { return false }
 func (*pass) Judge(context.Context, source.Query, source.Prepare) error { return nil }
 func (p *pass) Wake(_ source.Subscription, change source.Change) {

@@ -16,6 +16,7 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/rest"
 )
@@ -50,6 +51,9 @@ func New(config *rest.Config, gateway Gateway) (*Proxy, error) {
 		targets:   []*url.URL{target},
 		transport: &http.Transport{TLSClientConfig: tlsConfig, ForceAttemptHTTP2: true, DisableCompression: true},
 		open:      map[*Request]context.CancelFunc{},
+	}
+	if gateway.HTTP1 {
+		p.transport.IdleConnTimeout = time.Second
 	}
 	p.server = httptest.NewUnstartedServer(http.StripPrefix(gateway.Prefix, http.HandlerFunc(p.serve)))
 	p.listener = &listener{Listener: p.server.Listener, conns: map[*conn]struct{}{}}

@@ -275,9 +275,9 @@ func TestAClusterThatNobodyReadsLeavesNoGoroutineOrSocket(t *testing.T) {
 		return config
 	}
 	observers := []*observer{
-		r.observe(w.namespace, in("direct", counted(r.proxy.Config(env.Config())), get(w.ref("a")))).sees("1"),
-		r.observe(w.namespace, in("direct", counted(r.proxy.Config(env.Config())), as("bob", get(w.ref("a"))))).fails("Forbidden"),
-		r.observe(w.namespace, in("live", counted(r.proxy.Config(env.Config())), getLive(w.ref("a")))).sees("1"),
+		r.observe(w.namespace, in("direct", counted(env.Config()), get(w.ref("a")))).sees("1"),
+		r.observe(w.namespace, in("direct", counted(env.Config()), as("bob", get(w.ref("a"))))).fails("Forbidden"),
+		r.observe(w.namespace, in("live", counted(env.Config()), getLive(w.ref("a")))).sees("1"),
 		r.observe(w.namespace, in("hung", counted(hung.Config(env.Config())), get(w.ref("a")))).fails("Pending"),
 	}
 	testenv.Eventually(t, func() error { return atLeast("hung requests", len(hung.Requests()), 1) })

@@ -26,7 +26,7 @@ type upheavals struct {
 	peer *testenv.Peer
 }
 
-func (c *upheavals) balance() { check(c.t, c.proxy.Balance(env.Config(), c.peer.Config())) }
+func (c *upheavals) balance() { check(c.t, c.proxy.Balance(env.DirectConfig(), c.peer.Config())) }
 
 // work writes, changes what is read, and has watches resume on whichever server is next.
 func (c *upheavals) work() {
@@ -67,7 +67,7 @@ func (c *upheavals) restartInTurn() {
 	c.taken["rolling restart"]++
 	c.peer.Stop(c.t)
 	c.work()
-	check(c.t, c.proxy.Balance(env.Config()))
+	check(c.t, c.proxy.Balance(env.DirectConfig()))
 	c.peer.Start(c.t)
 	c.balance()
 	env.RestartAPIServer(c.t)
@@ -108,7 +108,7 @@ func (c *upheavals) throttle() {
 func (c *upheavals) restoreEtcd() {
 	c.taken["restore"]++
 	c.peer.Stop(c.t)
-	check(c.t, c.proxy.Balance(env.Config()))
+	check(c.t, c.proxy.Balance(env.DirectConfig()))
 	restore, backedUp := env.BackUpEtcd(c.t), c.writes
 	c.work()
 	for value := backedUp + 1; value <= c.writes; value++ {

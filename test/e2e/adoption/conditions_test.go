@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/go-logr/logr/funcr"
 	corev1 "k8s.io/api/core/v1"
@@ -45,7 +46,10 @@ func TestTheAdapterNeitherLogsNorRetriesAWaitAndWakesItsObject(t *testing.T) {
 	must(t, ctrl.NewControllerManagedBy(o).For(parent).WithOptions(controller.Options{Logger: verbose}).WatchesRawSource(tracked).Complete(tracked))
 	// This one is the clock: in its eight retries the other would have had as many.
 	o.control(func(context.Context, ctrl.Request) (ctrl.Result, error) {
-		if waits.Load() == 0 || failures.Add(1) <= 8 {
+		if waits.Load() == 0 {
+			return ctrl.Result{RequeueAfter: 10 * time.Millisecond}, nil // an error would use up the short backoffs
+		}
+		if failures.Add(1) <= 8 {
 			return ctrl.Result{}, errors.Join(conditions.Wait("Building", "not yet"), errors.New("the write failed"))
 		}
 		return ctrl.Result{}, nil

@@ -222,7 +222,8 @@ type backlog struct {
 }
 
 func newBacklog(t *testing.T, config *rest.Config, parents objects, pauseAt int, predicates ...predicate.Predicate) *backlog {
-	b := &backlog{operator: newManaged(t, config, confinedTo(parents.namespace)), paused: make(chan struct{}), resume: make(chan struct{})}
+	// A watch that is held back must not give way to a LIST, however slow the machine.
+	b := &backlog{operator: newManaged(t, config, confinedTo(parents.namespace), duck.WithStallTimeout(time.Hour)), paused: make(chan struct{}), resume: make(chan struct{})}
 	b.parents = parents
 	b.created.Store(new(""))
 	noting := predicate.Funcs{CreateFunc: func(e event.CreateEvent) bool {

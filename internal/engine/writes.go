@@ -56,13 +56,12 @@ func (e *Engine) wrote(w writes.Write) {
 }
 
 func (e *Engine) tellRemotes(w writes.Write) {
-
 	var unsure []*liveCache
 	unseen := unseenOf(w)
 	for _, s := range e.remotesOf(w.Resource.GroupResource()) {
 		switch {
 		case s.apply(w):
-		case s.updater.(*remote).wideWatchers.Load() == 0 && !s.cache.Concerns(unseen):
+		case s.updater.(*remote).wideWatchers.Load() == 0 && s.postpone(unseen):
 			// With no wide watch, a later reference begins with a consistent read.
 		case !s.route.alone:
 			s.cache.Expect(unseen)
@@ -76,6 +75,17 @@ func (e *Engine) tellRemotes(w writes.Write) {
 	if len(unsure) > 0 {
 		w.Settle(func() { e.confirm(unseen, unsure) })
 	}
+}
+
+// postpone reports whether a write concerns no reference yet. It is settled if it comes to.
+func (s *liveCache) postpone(unseen *cache.Unseen) bool {
+	return s.cache.Postpone(unseen, func(expected *cache.Unseen) {
+		if s.route.alone {
+			go s.replace(0, false)
+		} else {
+			go s.kind.engine.confirm(expected, []*liveCache{s})
+		}
+	})
 }
 
 func unseenOf(w writes.Write) *cache.Unseen {
@@ -114,7 +124,7 @@ func (e *Engine) confirm(unseen *cache.Unseen, liveCaches []*liveCache) {
 		case err == nil && s.replaceIfInvalid(s.cache.Confirm(unseen.Key, state)) != nil:
 		// Where listing is denied there is no wide watch, so a later reference begins
 		// with a consistent read.
-		case err != nil && (!kubeapi.Denied(err) || s.cache.Concerns(unseen)):
+		case err != nil && (!kubeapi.Denied(err) || !s.postpone(unseen)):
 			s.replace(0, false)
 		default:
 			s.cache.Seen(unseen)

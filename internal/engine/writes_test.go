@@ -234,6 +234,59 @@ func TestALateAnswerDoesNotBringBackADeletedObject(t *testing.T) {
 	}
 }
 
+// Somebody else puts an object into a selector, and an own write takes it out before the watch has shown it.
+func TestALaggingWatchShowsNothingThatAnOwnWriteHasTakenOutOfASelector(t *testing.T) {
+	key := keyOf(0, 50)
+	remove := func(s *server) { s.remove(key) }
+	relabel := func(s *server) { s.edit(key, func(w *widget) { w.labelID = 0 }) }
+	for _, setting := range []string{"narrow", "watch alone", "unordered"} {
+		for name, write := range map[string]struct {
+			how    answer
+			change func(*server)
+		}{
+			"a deletion whose answer is lost": {lost, remove},
+			"a deletion at another address":   {otherServer, remove},
+			"a change of labels":              {whole, relabel},
+			"the deletion of its successor":   {whole, nil},
+		} {
+			t.Run(setting+"/"+name, func(t *testing.T) {
+				simulate(t, func(t *testing.T, r *rig) {
+					r.server.unordered = setting == "unordered"
+					if setting == "watch alone" {
+						r.server.allow(func(verb string, _ kinds.Scope) bool { return verb == "watch" })
+					}
+					r.listOnes()
+					elapse(5 * time.Second)
+					r.lagWatches(time.Second)
+					r.server.edit(key, func(w *widget) { w.value, w.labelID = 2, 1 })
+					change := write.change
+					if change == nil {
+						remove(r.server)
+						relabel(r.server)
+						change = remove
+					}
+					r.own(key, write.how, func() { change(r.server) })()
+					pending := false
+					for range 600 {
+						woken, listed := r.takeWakes(lister) > 0, r.listOnes()
+						if listed != "" && listed != "Pending" {
+							t.Fatalf("read %q, which is older than the write", listed)
+						}
+						if pending && listed == "" && !woken {
+							t.Fatal("a pending read was not followed by a wake")
+						}
+						pending = listed == "Pending"
+						elapse(5 * time.Millisecond)
+					}
+					r.server.edit(key, func(w *widget) { w.value, w.labelID = 3, 1 })
+					elapse(5 * time.Second)
+					expect(t, "once it has entered again", r.listOnes(), "3")
+				})
+			})
+		}
+	}
+}
+
 func TestAnUnseenWriteHoldsBackOnlyWhatItMayHaveChanged(t *testing.T) {
 	simulate(t, func(t *testing.T, r *rig) {
 		r.server.fill(2, 2, 0)

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/duckwatch/duckwatch/internal/engine/labelindex"
 	"github.com/duckwatch/duckwatch/internal/engine/source"
@@ -88,6 +89,8 @@ type Cache struct {
 	behind map[*entry]version
 	unseen map[types.NamespacedName]map[*Unseen]struct{}
 	held   map[heldRead]struct{}
+	// postponed holds the latest *postponement of each object by its key, or is nil.
+	postponed *utilcache.Expiring
 	// dropped holds the UIDs of the last few objects that left the cache.
 	dropped []string
 	// idle lists the idlers in the order in which their grace ends, and idlers finds them.

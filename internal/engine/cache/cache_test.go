@@ -492,7 +492,7 @@ func TestAWriteConcernsANameThatIsServedInOneShapeAndHasFailedInAnother(t *testi
 	f.Fail(nameA, false, &Failure{Reason: failure.Unavailable, Err: func(s kinds.Scope) error { return widgets.Unavailable(s, "down") }}, OnlyUnserved)
 	f.sees(served, "a@1", "Synced")
 	f.sees(failed, "Unavailable", "Unavailable")
-	if !f.Concerns(&Unseen{Key: keyOf(nameA)}) {
+	if !f.concerns(&Unseen{Key: keyOf(nameA)}) {
 		t.Error("the shape that is served would miss the write")
 	}
 }
@@ -502,11 +502,11 @@ func TestAWriteConcernsAFailedReferenceOnceItIsBeingReadAgain(t *testing.T) {
 		f, write := setUp(t, 0), &Unseen{Key: keyOf(nameA), AnyLabels: true}
 		f.subscribe(scope)
 		f.Fail(scope, false, &Failure{Reason: failure.Unavailable, Err: func(s kinds.Scope) error { return widgets.Unavailable(s, "down") }}, All)
-		if f.Concerns(write) {
+		if f.concerns(write) {
 			t.Errorf("the write concerns %+v, whose next read will have it", scope)
 		}
 		read := f.ReadReference(t.Context(), scope)
-		if !f.Concerns(write) {
+		if !f.concerns(write) {
 			t.Errorf("%+v would be served from a read that began before the write", scope)
 		}
 		read.Close()

@@ -229,6 +229,8 @@ func (u *update) advance(e *entry, n *news, same bool, next values, selectors []
 		var old *shape.Object
 		if s.has(e) {
 			old = before.in(s.shape)
+		} else {
+			u.expectPostponed(n.key)
 		}
 		s.add(e)
 		u.wakeSelector(s, old, after.in(s.shape), n.rewritten)

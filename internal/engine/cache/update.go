@@ -11,6 +11,8 @@ import (
 type update struct {
 	*Cache
 	wakes []wake
+	// unsettled are the postponed writes that it has begun to expect.
+	unsettled []*postponement
 	// notify says that the cache's owner has new work.
 	notify bool
 	// progressed says that the cache may have caught up with a write.
@@ -54,6 +56,9 @@ func (u *update) send() {
 	if u.notify && u.config.Notify != nil {
 		u.config.Notify()
 	}
+	for _, p := range u.unsettled {
+		p.settle(&p.write)
+	}
 	type pair struct{ old, current *shape.Object }
 	// Subscribers of one shape share their objects, so each pair is compared once.
 	var compared map[pair]source.ChangeType
@@ -80,7 +85,7 @@ func (u *update) send() {
 			u.config.SuppressedWakes.Add(1)
 		}
 	}
-	u.wakes, u.notify = u.wakes[:0], false
+	u.wakes, u.unsettled, u.notify = u.wakes[:0], nil, false
 }
 
 // wakeForObject takes two versions of an object in the subscriber's shape, either

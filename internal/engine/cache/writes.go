@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/duckwatch/duckwatch/internal/kube/kinds"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
@@ -110,6 +111,13 @@ type Unseen struct {
 func (c *Cache) Expect(w *Unseen) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.expect(w)
+}
+
+func (c *Cache) expect(w *Unseen) {
+	if c.postponed != nil {
+		c.postponed.Delete(w.Key) // whatever settles this write settles an earlier one too
+	}
 	for _, s := range c.sparesOver(w.Key.Namespace) {
 		c.dropSpares(s) // they cannot tell what it has changed
 	}
@@ -132,9 +140,43 @@ func (c *Cache) Seen(w *Unseen) {
 	}
 }
 
-// Concerns reports whether w may have changed the answer to any reference, leaving out
+// A postponement is an unseen write that concerned no reference, and what will settle it.
+type postponement struct {
+	write  Unseen
+	settle func(*Unseen)
+}
+
+// Postpone reports whether w concerns no reference, so that it need not be expected now. A
+// lagging watch may yet bring an earlier version of its object into a selector. If the object
+// enters one within writes.MaxLag, the cache expects the write and calls settle, which must not block.
+func (c *Cache) Postpone(w *Unseen, settle func(*Unseen)) bool {
+	// This comes first, since the object may enter while concerns has let go of the mutex.
+	c.mu.Lock()
+	if c.hasSelectorOver(w.Key.Namespace) {
+		if c.postponed == nil {
+			c.postponed = utilcache.NewExpiring()
+		}
+		c.postponed.Set(w.Key, &postponement{*w, settle}, writes.MaxLag)
+	}
+	c.mu.Unlock()
+	return !c.concerns(w)
+}
+
+// expectPostponed takes the key of an object that is entering a selector.
+func (u *update) expectPostponed(key types.NamespacedName) {
+	if u.postponed == nil {
+		return
+	}
+	found, _ := u.postponed.Get(key)
+	if p, ok := found.(*postponement); ok {
+		u.expect(&p.write)
+		u.unsettled = append(u.unsettled, p)
+	}
+}
+
+// concerns reports whether w may have changed the answer to any reference, leaving out
 // those that have failed and whose next read has yet to begin.
-func (c *Cache) Concerns(w *Unseen) (concerned bool) {
+func (c *Cache) concerns(w *Unseen) (concerned bool) {
 	u := c.begin()
 	defer u.commit()
 	for r := range u.reads {

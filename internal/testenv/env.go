@@ -175,6 +175,7 @@ func (e *Env) start() error {
 		return err
 	}
 	if gateway := usualGateway(); gateway != (proxy.Gateway{}) {
+		gateway.Unlogged = true
 		if e.gateway, err = proxy.New(e.config, gateway); err != nil {
 			return err
 		}

@@ -18,6 +18,8 @@ type Gateway struct {
 	HoldsHeaders bool
 	// HTTP1 speaks only HTTP/1.1, and closes each socket as soon as it is idle.
 	HTTP1 bool
+	// Unlogged keeps no log of requests, which would count in a test that measures the heap.
+	Unlogged bool
 }
 
 // FleetPrefix is that of a cluster which another cluster's API leads to.

@@ -210,7 +210,11 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	ctx, end := context.WithCancel(r.Context())
 	defer end()
 	r = r.WithContext(ctx)
-	p.locked(func() { p.log, p.open[request] = append(p.log, request), end })
+	p.locked(func() {
+		if p.open[request] = end; !p.gateway.Unlogged {
+			p.log = append(p.log, request)
+		}
+	})
 	defer p.locked(func() { request.Open = false; delete(p.open, request) })
 	if p.gateway.HoldsHeaders {
 		w = &headerHolder{ResponseWriter: w}

@@ -73,8 +73,10 @@ func (c *call) applyAll(entries []*entry) {
 		}
 		return c.record(addPlaces)
 	})
-	for rank := range ranks {
-		ranked := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return rankOf(e.kind) != rank })
+	// Nothing waits for a role binding to be applied. It only has to outlast what uses it.
+	const last = ranks - 2
+	for rank := range last + 1 {
+		ranked := slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return min(rankOf(e.kind), last) != rank })
 		var due []*entry
 		for _, e := range ranked {
 			if e.err = cmp.Or(c.unmetNeedOf(e), e.err, err); e.err != nil {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/duckwatch/duckwatch/internal/engine/source"
 	"github.com/duckwatch/duckwatch/internal/kube/shape"
 )
 
@@ -116,10 +117,15 @@ func childOf(o *shape.Object) (*child, error) {
 	return c, o.Err
 }
 
-// decodeAnswer reads the answer to a write as an event is read, so that both have one fingerprint.
-func decodeAnswer(kind schema.GroupVersionKind, answer []byte) (c *child, err error) {
+// decodeAnswer reads the answer to a write as an event is read, so that both have one fingerprint. Usually the
+// cache has just done that.
+func decodeAnswer(kind schema.GroupVersionKind, answer []byte, cache source.Subscription) (c *child, err error) {
 	err = shape.NewDecoder(shape.JSON, kind).Object(answer, func(raw *shape.Raw) error {
-		o, err := raw.As(childShape)
+		written := raw.Identity()
+		o, err := cache.Get(written.Namespace, written.Name)
+		if err != nil || written.ResourceVersion == "" || o.ResourceVersion != written.ResourceVersion || o.UID != written.UID {
+			o, err = raw.As(childShape)
+		}
 		if err == nil {
 			c, err = childOf(o)
 		}

@@ -44,10 +44,17 @@ type group struct {
 	// names holds for each value at least the objects that have it, but for those whose wakes
 	// have yet to come. Wakes come in no order, so each name has the clock's reading when it was
 	// last added, and goes only on the word of a read that began after that.
-	names map[string]map[types.NamespacedName]uint64
+	names map[string][]sighting
 	clock uint64
 	// The names are complete if the last listing began after the last change of state.
 	listed, interrupted uint64
+}
+
+// A sighting is a name, with the clock's reading when it was last added. Few have any one value,
+// and a map of them would take several times the room.
+type sighting struct {
+	name  types.NamespacedName
+	added uint64
 }
 
 // Subscribe takes a query whose selector is one key=value, and the origin of the shared subscriptions.
@@ -59,7 +66,7 @@ func (w *Watches) Subscribe(from source.Origin, q source.Query, subscriber sourc
 	w.mu.Lock()
 	g := w.groups[key]
 	if g == nil {
-		g = &group{groupKey: key, watches: w, byValue: map[string][]*subscription{}, names: map[string]map[types.NamespacedName]uint64{}}
+		g = &group{groupKey: key, watches: w, byValue: map[string][]*subscription{}, names: map[string][]sighting{}}
 		g.all = sync.OnceValue(func() source.Subscription { return from.Subscribe(key.query, g) })
 		if w.groups == nil {
 			w.groups = map[groupKey]*group{}
@@ -163,18 +170,19 @@ func (g *group) tick() uint64 {
 }
 
 func (g *group) add(o *shape.Object) {
-	value := g.valueOf(o)
-	if g.names[value] == nil {
-		g.names[value] = map[types.NamespacedName]uint64{}
+	value, seen := g.valueOf(o), sighting{nameOf(o), g.tick()}
+	if i := slices.IndexFunc(g.names[value], func(s sighting) bool { return s.name == seen.name }); i >= 0 {
+		g.names[value][i] = seen
+	} else {
+		g.names[value] = append(g.names[value], seen)
 	}
-	g.names[value][nameOf(o)] = g.tick()
 }
 
-func (g *group) drop(value string, name types.NamespacedName, unlessAddedSince uint64) {
-	if g.names[value][name] < unlessAddedSince {
-		if delete(g.names[value], name); len(g.names[value]) == 0 {
-			delete(g.names, value)
-		}
+func (g *group) drop(value string, gone func(sighting) bool) {
+	if left := slices.DeleteFunc(g.names[value], gone); len(left) > 0 {
+		g.names[value] = left
+	} else {
+		delete(g.names, value)
 	}
 }
 
@@ -191,7 +199,7 @@ func (g *group) lookUp(all source.Subscription, value string, name types.Namespa
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.drop(value, name, began)
+	g.drop(value, func(s sighting) bool { return s.name == name && s.added < began })
 	return nil, nil
 }
 
@@ -208,15 +216,17 @@ func (g *group) namesWith(value string) ([]types.NamespacedName, error) {
 		if err != nil {
 			return nil, err
 		}
-		for value, names := range g.names {
-			for name := range names {
-				g.drop(value, name, began)
-			}
+		for value := range g.names {
+			g.drop(value, func(s sighting) bool { return s.added < began })
 		}
 		for _, o := range objects {
 			g.add(o)
 		}
 		g.listed = max(g.listed, began)
 	}
-	return slices.Collect(maps.Keys(g.names[value])), nil
+	names := make([]types.NamespacedName, len(g.names[value]))
+	for i, s := range g.names[value] {
+		names[i] = s.name
+	}
+	return names, nil
 }

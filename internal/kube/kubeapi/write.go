@@ -35,6 +35,8 @@ func (c *Client) Write(ctx context.Context, t Target, change Change, sink writes
 		r.header.Set("Content-Type", string(change.PatchType))
 		if change.PatchType == types.ApplyYAMLPatchType {
 			r.query.Set("force", "true")
+			// An apply refuses unknown fields anyway. This spares the server a second parse, which looks for keys that come twice.
+			r.query.Set("fieldValidation", metav1.FieldValidationIgnore)
 		}
 	}
 	observed := c.Over(&http.Client{Transport: writes.Observe(c, func(context.Context) writes.Sink { return sink })})

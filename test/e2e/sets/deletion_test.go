@@ -21,7 +21,9 @@ func farRig(t *testing.T) (r *rig, role string) {
 	return r, role
 }
 
-func (r *rig) hasRole(name string) bool { return r.get(env.Dynamic.Resource(clusterRoles), name) != nil }
+func (r *rig) hasRole(name string) bool {
+	return r.get(env.Dynamic.Resource(clusterRoles), name) != nil
+}
 
 func TestTheParentHasAFinalizerOnlyWhileTheGarbageCollectorCannotReachAChild(t *testing.T) {
 	r, role := farRig(t)

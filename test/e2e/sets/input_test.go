@@ -52,6 +52,15 @@ func TestBadInputIsRefusedBeforeAnythingIsWrittenOrPruned(t *testing.T) {
 	}
 }
 
+func TestAMisspelledFieldIsAnError(t *testing.T) {
+	r := newRig(t, func() []apply.Object {
+		return children(manifest(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, date: {x: y}}"))
+	})
+	r.until(func(reason string) bool { return reason != "Pending" })
+	r.says(".date")
+	expect(t, "ConfigMaps", r.names(r.in(configMaps)), nil)
+}
+
 func TestAKindThatIsInstalledLaterWakesTheParent(t *testing.T) {
 	late := testenv.CRD{Group: env.Group(), Kind: "Late"}
 	r := newRig(t, func() []apply.Object {

@@ -14,7 +14,9 @@ import (
 )
 
 func TestASetIsCreatedChangedAndPrunedWithOneWriteEach(t *testing.T) {
-	r := newRig(t, func() []apply.Object { return children(configMap("a", "x", "1", "y", "2"), configMap("b"), service("web")) })
+	r := newRig(t, func() []apply.Object {
+		return children(configMap("a", "x", "1", "y", "2"), configMap("b"), service("web"))
+	})
 	r.reaches("")
 	expect(t, "writes", r.writes(), []string{"patch configmaps a 201", "patch configmaps b 201", "patch services web 201", "patch shops parent 200"})
 	expect(t, "actions", r.actions(), []string{"Created a", "Created b", "Created web"})

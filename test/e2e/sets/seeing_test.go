@@ -39,7 +39,7 @@ func TestMetricsAndExplainSayWhatASetHasAndHasDone(t *testing.T) {
 		for _, m := range collected.ScopeMetrics[0].Metrics {
 			for _, point := range m.Data.(metricdata.Sum[int64]).DataPoints {
 				if point.Value != 0 {
-					values[m.Name+" "+point.Attributes.ToSlice()[0].Value.Emit()] = point.Value
+					values[m.Name+" "+point.Attributes.ToSlice()[0].Value.String()] = point.Value
 				}
 			}
 		}
@@ -70,8 +70,11 @@ func TestUnderAManagerASetNeedsNoOwnsAndAnIgnoredReadOfTheClientStopsPruning(t *
 	readers := map[string]client.Reader{"client": mgr.GetClient(), "cache": mgr.GetCache(), "server": mgr.GetAPIReader()}
 	adapter := ctrlruntime.Attach(mgr, parent(), reconcile.Func(func(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 		shop := parent()
-		if request.NamespacedName != r.key || mgr.GetClient().Get(ctx, r.key, shop) != nil {
+		if request.NamespacedName != r.key {
 			return ctrl.Result{}, nil
+		}
+		if err := mgr.GetClient().Get(ctx, r.key, shop); err != nil {
+			return ctrl.Result{}, err
 		}
 		declared, through := children(configMap("a"), configMap("b")), shop.GetLabels()["read"]
 		if through != "" {

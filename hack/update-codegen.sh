@@ -32,7 +32,7 @@ go tool injection-gen --go-header-file /dev/null --input-dirs "$api" \
   --external-versions-informers-package "$client/informers/externalversions" \
   --output-dir pkg/client/injection --output-package "$client/injection"
 
-go tool controller-gen crd paths="$api" output:crd:dir=config/crd
+hack/controller-gen.sh crd paths="$api" output:crd:dir=config/crd
 
 hack/update-ducks.sh
 examples/knative/generate.sh

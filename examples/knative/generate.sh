@@ -21,4 +21,4 @@ go tool injection-gen --output-dir client/injection --output-package "$pkg/clien
   --versioned-clientset-package "$pkg/client/clientset/versioned" --listers-package "$pkg/client/listers" \
   --external-versions-informers-package "$pkg/client/informers/externalversions" \
   --go-header-file /dev/null --input-dirs "$api"
-go tool controller-gen crd paths="$api" output:crd:dir=config/crd
+../../hack/controller-gen.sh crd paths="$api" output:crd:dir=config/crd

@@ -4,5 +4,5 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 rm -rf api/*/zz_generated.*.go config/crd config/rbac
 
-go tool controller-gen object crd paths=./api/... output:crd:dir=config/crd
-go tool controller-gen rbac:roleName=stack-controller paths=./controller output:rbac:dir=config/rbac
+../../hack/controller-gen.sh object crd paths=./api/... output:crd:dir=config/crd
+../../hack/controller-gen.sh rbac:roleName=stack-controller paths=./controller output:rbac:dir=config/rbac

@@ -5,11 +5,15 @@ import (
 	"go/doc"
 	"go/parser"
 	"go/token"
+	"os"
 	"os/exec"
 	"path"
 	"regexp"
 	"strings"
 	"testing"
+
+	"golang.org/x/mod/modfile"
+	"golang.org/x/mod/semver"
 )
 
 func TestHandWrittenExportedPackagesHaveADocFileAndAnExample(t *testing.T) {
@@ -69,5 +73,45 @@ func TestCorePackagesLinkNeitherControllerRuntimeNorGenerators(t *testing.T) {
 func TestRootModuleHasNoReplace(t *testing.T) {
 	if directive := regexp.MustCompile(`(?m)^(replace|exclude)\b.*`).FindString(files(t, "go.mod")["go.mod"]); directive != "" {
 		t.Errorf("go.mod has %q", directive)
+	}
+}
+
+func TestNoModuleIsRequiredNewerThanTheFrameworksRequireIt(t *testing.T) {
+	requirements := func(name, text string) map[string]string {
+		file, err := modfile.ParseLax(name, []byte(text), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		versions := map[string]string{}
+		for _, r := range file.Require {
+			versions[r.Mod.Path] = r.Mod.Version
+		}
+		return versions
+	}
+	cmd := exec.CommandContext(t.Context(), "go", "list", "-m", "-f", "{{.GoMod}}", "knative.dev/pkg", "sigs.k8s.io/controller-runtime")
+	cmd.Dir = root
+	output, err := cmd.Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	theirs := map[string]string{}
+	for name := range strings.Lines(string(output)) {
+		text, err := os.ReadFile(strings.TrimSpace(name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		for module, version := range requirements(name, string(text)) {
+			if semver.Compare(version, theirs[module]) > 0 {
+				theirs[module] = version
+			}
+		}
+	}
+	if theirs["k8s.io/client-go"] == "" {
+		t.Error("found no requirement of client-go")
+	}
+	for module, version := range requirements("go.mod", files(t, "go.mod")["go.mod"]) {
+		if theirs[module] != "" && semver.Compare(version, theirs[module]) > 0 {
+			t.Errorf("go.mod requires %s %s, and Knative and controller-runtime only %s", module, version, theirs[module])
+		}
 	}
 }

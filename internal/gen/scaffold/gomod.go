@@ -16,14 +16,16 @@ import (
 const (
 	duckwatch = "github.com/duckwatch/duckwatch"
 	goVersion = "1.26.0"
+	// controllerTools is no requirement of duckwatch's, so a new module gets one of its own.
+	controllerTools, controllerToolsVersion = "sigs.k8s.io/controller-tools", "v0.21.0"
 )
 
-// tools get no requirement of their own, so they have the versions that duckwatch builds with.
+// The other tools get no requirement, so they have the versions that duckwatch builds with.
 var tools = []string{
 	duckwatch + "/cmd/duck-gen",
 	"k8s.io/code-generator/cmd/client-gen", "k8s.io/code-generator/cmd/deepcopy-gen",
 	"k8s.io/code-generator/cmd/informer-gen", "k8s.io/code-generator/cmd/lister-gen",
-	"knative.dev/pkg/codegen/cmd/injection-gen", "sigs.k8s.io/controller-tools/cmd/controller-gen",
+	"knative.dev/pkg/codegen/cmd/injection-gen", controllerTools + "/cmd/controller-gen",
 }
 
 // goModFor returns the text of the module's go.mod. "go run" with no version needs a go.mod
@@ -44,7 +46,7 @@ func goModFor(dir string, o Options) ([]byte, error) {
 	case err != nil:
 	case file.Module.Mod.Path != path:
 		err = fmt.Errorf("nothing was written, since go.mod is that of the module %s; use an empty folder", file.Module.Mod.Path)
-	case !slices.ContainsFunc(file.Require, func(r *modfile.Require) bool { return r.Mod.Path == duckwatch }):
+	case !requires(file, duckwatch):
 		err = fmt.Errorf("nothing was written, since go.mod is in the way; use an empty folder, or first run go get %s", duckwatch)
 	}
 	if err != nil {
@@ -60,6 +62,9 @@ func goModFor(dir string, o Options) ([]byte, error) {
 			return nil, err
 		}
 	}
+	if !requires(file, controllerTools) {
+		file.AddNewRequire(controllerTools, controllerToolsVersion, true)
+	}
 	for _, tool := range tools {
 		if err := file.AddTool(tool); err != nil {
 			return nil, err
@@ -67,6 +72,10 @@ func goModFor(dir string, o Options) ([]byte, error) {
 	}
 	file.Cleanup()
 	return file.Format()
+}
+
+func requires(file *modfile.File, module string) bool {
+	return slices.ContainsFunc(file.Require, func(r *modfile.Require) bool { return r.Mod.Path == module })
 }
 
 func readGoMod(dir string) (*modfile.File, error) {

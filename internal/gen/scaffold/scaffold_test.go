@@ -89,8 +89,9 @@ func TestGoModHasTheVersionOrTheCheckoutAndKeepsWhatItHad(t *testing.T) {
 	for _, c := range []struct{ replace, had, want string }{
 		{want: duckwatch + " v0.2.0"},
 		{want: goLine},
+		{want: "sigs.k8s.io/controller-tools " + strings.Fields(strings.SplitN(read(t, checkout, "hack/controller-gen.sh"), "controller-gen@", 2)[1])[0]},
 		{replace: "../../..", want: checkout},
-		{had: "// mine\nmodule example.com/shop\n\nrequire " + duckwatch + " v0.1.0\n", want: "// mine\nmodule example.com/shop\n\nrequire " + duckwatch + " v0.1.0\n"},
+		{had: "// mine\nmodule example.com/shop\n\nrequire " + duckwatch + " v0.1.0\n", want: "// mine\nmodule example.com/shop\n\nrequire (\n\t" + duckwatch + " v0.1.0\n"},
 	} {
 		dir, o := t.TempDir(), shop()
 		if o.Replace = c.replace; c.had != "" {

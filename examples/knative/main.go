@@ -3,17 +3,10 @@
 package main
 
 import (
-	"knative.dev/pkg/injection"
-	"knative.dev/pkg/injection/sharedmain"
-	"knative.dev/pkg/signals"
-
 	"github.com/duckwatch/duckwatch/examples/knative/deployer"
-	"github.com/duckwatch/duckwatch/pkg/duck"
+	"github.com/duckwatch/duckwatch/pkg/duckmain"
 )
 
 func main() {
-	duck.AllowSupportedServers()
-	config := injection.ParseAndGetRESTConfigOrDie()
-	config.Wrap(duck.ObserveWrites) // reads see this process's own writes
-	sharedmain.MainWithConfig(signals.NewContext(), "deployer", config, deployer.NewController)
+	duckmain.Main("deployer", deployer.NewController)
 }

@@ -22,7 +22,7 @@ import (
 // A Reconciler reconciles Deployers.
 type Reconciler struct{}
 
-// NewController is the constructor for sharedmain.
+// NewController is the constructor for duckmain.
 func NewController(ctx context.Context, _ configmap.Watcher) *controller.Impl {
 	impl := deployerreconciler.NewImpl(ctx, &Reconciler{})
 	reconciler.Attach(ctx, impl, deployerinformer.Get(ctx).Informer())

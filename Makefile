@@ -133,12 +133,12 @@ build-bench:
 	cd test/bench && go build -o ../../bin/bench .
 
 .PHONY: bench
-bench: controlplane build-bench ## Measure against the peers and rewrite the figures in docs/
-	cd test/bench && ../../bin/bench -publish ../../docs $(BENCH_FLAGS)
+bench: controlplane build-bench ## Measure against the peers and rewrite the figures in test/bench/README.md
+	cd test/bench && ../../bin/bench -publish ../.. $(BENCH_FLAGS)
 
 .PHONY: bench-scale
 bench-scale: controlplane build-bench ## The same for 200,000 pods
-	cd test/bench && ../../bin/bench -publish ../../docs -only scale $(BENCH_FLAGS)
+	cd test/bench && ../../bin/bench -publish ../.. -only scale $(BENCH_FLAGS)
 
 .PHONY: bench-smoke
 bench-smoke: controlplane build-bench ## Run the benchmark at a tiny size, checking answers and not times

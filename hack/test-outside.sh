@@ -2,7 +2,7 @@
 # Adopts duckwatch as an operator's author would, from a module outside this
 # checkout: once from a git URL and once from a module zip. Each time it runs the
 # commands of docs/tutorial.md, whose controller it then tries on a real API server,
-# and those of docs/duck-types.md, and installs both commands.
+# and those of cmd/duck-gen/README.md, and installs both commands.
 #
 # The work tree is published under a version that no other run uses. Other modules
 # come from the configured GOPROXY into the usual module cache, which keeps the
@@ -113,8 +113,8 @@ run_docs() {
     $0 == mark { found = 1 }
     inside && /^```/ { exit }
     inside { print }
-    found && /^```sh/ { inside = 1 }' "$work/repo/docs/$1.md")
-  [[ -n $commands ]] || fail "docs/$1.md has no block marked $2"
+    found && /^```sh/ { inside = 1 }' "$work/repo/$1")
+  [[ -n $commands ]] || fail "$1 has no block marked $2"
   bash -euo pipefail -c "$commands"
 }
 
@@ -127,7 +127,7 @@ adopt() (
   cd "$work/shop"
 
   say "$route: duck-gen init, and its test"
-  run_docs tutorial init
+  run_docs docs/tutorial.md init
   [[ $(go list -m "$module") == "$module $version" ]] || fail "got $(go list -m "$module"), want $version"
   ! grep -q '^replace' go.mod || fail "the module needed a replace"
   go vet ./...
@@ -139,8 +139,8 @@ adopt() (
   diff -r . "$work/generated" || fail "hack/update-codegen.sh does not bring everything back"
 
   say "$route: the tutorial on a real API server"
-  run_docs tutorial database
-  run_docs tutorial grant
+  run_docs docs/tutorial.md database
+  run_docs docs/tutorial.md grant
   cp "$work/repo/hack/testdata/outside/server_test.go" .
   make build
   OUTSIDE_KUBECONFIG=$kubeconfig go test -count 1 . -revoke="$([[ $route == zip ]] && echo true || echo false)"
@@ -149,8 +149,8 @@ adopt() (
   cd "$work/deployer"
   go mod init example.com/deployer
   cp -R "$work/repo/examples/knative/apis/duck" apis
-  run_docs duck-types install
-  run_docs duck-types duck
+  run_docs cmd/duck-gen/README.md install
+  run_docs cmd/duck-gen/README.md duck
   diff -r config/ducks "$work/repo/examples/knative/config/ducks" || fail "the docs and examples/knative/generate.sh disagree"
 
   say "$route: go install"

@@ -8,7 +8,7 @@
 //
 //	duck-gen init --module example.com/shop --group shop.example.com --kind Order
 //
-// See docs/duck-types.md and docs/tutorial.md.
+// See README.md and docs/tutorial.md.
 package main
 
 import (

@@ -24,5 +24,9 @@
 //  7. A set stays in its parent's namespace, unless the parent is cluster-scoped, the context has a
 //     tenant's identity or another cluster, or the set has [Anywhere].
 //
-// docs/sets.md has the rest: order, readiness, other writers, rights, limits, and what is stored.
+// A set needs get, list, watch, create, patch and delete on its children, get and patch on its parent,
+// and create and patch on events. Under the OwnerReferencesPermissionEnforcement admission plugin it also
+// needs update on the parent's finalizers.
+//
+// docs/children.md has the rest: order, readiness, other writers, limits, and what is stored.
 package apply

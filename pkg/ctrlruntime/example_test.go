@@ -6,7 +6,11 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/duckwatch/duckwatch/pkg/ctrlruntime"
@@ -30,6 +34,26 @@ func ExampleAttach() {
 
 	tracked := ctrlruntime.Attach(mgr, &appsv1.Deployment{}, r, tracker.WithOwnNamespaceOnly())
 	err = ctrl.NewControllerManagedBy(mgr).For(&appsv1.Deployment{}).WatchesRawSource(tracked).Complete(tracked)
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Print(mgr.Start(ctrl.SetupSignalHandler()))
+}
+
+type restarter struct{ reconcile.Reconciler }
+
+func (restarter) deploymentsOf(context.Context, client.Object) []ctrl.Request { return nil }
+
+// With builder.OnlyMetadata, an operator downloads only the Secrets that it reads.
+func ExampleNewManager() {
+	mgr, err := ctrlruntime.NewManager(ctrl.GetConfigOrDie(), ctrl.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	var r restarter
+	err = ctrl.NewControllerManagedBy(mgr).For(&appsv1.Deployment{}).
+		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(r.deploymentsOf), builder.OnlyMetadata).
+		Complete(r)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -21,7 +21,11 @@ import (
 //
 // The answer to a write is believed only by the connections to the server that gave it, as
 // proved by TLS. If it is lost, or comes from no server that the factory knows, the
-// context's cluster is asked what became of the object. A dry run changes nothing.
+// context's cluster is asked what became of the object. That takes a LIST of the name, or of the
+// namespace if the name is unknown, and the write's error is returned up to a second later, so that a
+// retry finds it done. If the server applies the write only after that, reads see it when the watch
+// delivers it. Reads that a registered informer serves wait for it, for at most 5 minutes. A dry run
+// changes nothing.
 func ObserveWrites(next http.RoundTripper) http.RoundTripper {
 	return writes.Observe(next, func(ctx context.Context) writes.Sink {
 		if factory, ok := source.In(ctx).(*engine.Factory); ok {

@@ -19,7 +19,8 @@
 //     change that caused the wake through that reference and shape, nor older
 //     than an earlier read of it, unless the server itself has gone back in time.
 //     A wake from Track can run ahead of a cache of your own: read live, or
-//     register that informer with the factory.
+//     register that informer with the factory. Two references, two shapes, or two objects
+//     of one list may be at different moments.
 //  3. No blocking. Only [GetLive] and [ListLive] wait on the network, unless you
 //     ask for [WithWait]. A read that has no answer yet returns duck.ErrPending,
 //     and the observer is woken when it has one, even if that is absence.
@@ -32,15 +33,16 @@
 //     do. Every change of state wakes the observer, so it need not poll. One bad
 //     kind, namespace or object harms no other.
 //  6. Nothing outlives its use. An observer depends on what its last complete pass
-//     read. A pass is complete if it succeeds, requeues, or ends on errors of tracked
+//     read. A pass is complete if it succeeds, requeues, or ends on waits or errors of tracked
 //     reads other than duck.ErrPending. The reads of any other pass are added to those
 //     of the last complete one. A cached object and its watch go once they have had no
 //     reference for the idle grace. A reference made through Knative's interface
 //     behaves as in Knative: a new one wakes its observer at once, and it expires when
 //     its lease runs out.
 //  7. Memory and bytes follow what is referenced, whatever else the cluster holds.
-//     The data of a Secret that nothing references is never asked for. All
-//     controllers of the process that read an object share its cached value and its watch.
+//     After many first reads in one scope, its other objects stay packed for the idle grace.
+//     The data of a Secret that nothing references is never asked for. All controllers of the
+//     process that read an object over one connection share its cached value and its watch.
 //  8. A read is never older than a write that the factory has seen: see
 //     duck.ObserveWrites. It has the write, or is duck.ErrPending until it has.
 //

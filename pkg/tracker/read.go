@@ -35,6 +35,22 @@ func rejection(subscription source.Subscription) error {
 // any struct that JSON decodes into, with or without ObjectMeta, or
 // unstructured.Unstructured. The result is shared, as a lister's is: do not
 // modify it.
+//
+// Other operators fill the standard fields of a status loosely. A value that has one clear
+// meaning is read into the type that T has for it, and any other is duck.ErrMisfit:
+//
+//   - observedGeneration, in the status or a condition, may be "1", 1.0, or "" for none.
+//   - conditions may be one condition that is not in a list, or a map by type.
+//   - A condition's status may be true or false, and for a ConditionStatus "true" or "TRUE". Any
+//     other value that is not a string is Unknown, if the condition stands beside Ready.
+//   - Its reason, message and severity, and the values of annotations, may be any value, which
+//     is read as JSON text.
+//   - Its times may be in Go's and HTTP's formats, or Unix seconds or milliseconds. One with no
+//     zone, or with no clear meaning, is left unset.
+//   - address, and each of addresses, may be a bare URL. caCerts fills Knative's CACerts.
+//
+// The client of ctrlruntime.NewManager makes none of these allowances, since its objects may be
+// written back.
 func Get[T any, R Ref](ctx context.Context, ref R) (*T, error) {
 	s, err := shape.Struct[T]()
 	if err != nil {
@@ -51,10 +67,25 @@ func Get[T any, R Ref](ctx context.Context, ref R) (*T, error) {
 //
 //	.status.conditions[?(@.type=="Ready")].status
 //
-// A key with dots may be written as in kubectl, jq, Helm or kustomize, such as
-// .data["tls.crt"]. No match, or null, is ErrFieldMissing, and several matches give
-// a []any. The types are those of unstructured.Unstructured. The result is shared: do
-// not modify it.
+// No match, or null, is ErrFieldMissing, and several matches give a []any. The types are those of
+// unstructured.Unstructured. The result is shared: do not modify it.
+//
+// All of these read the key tls.crt:
+//
+//	.data.tls\.crt   {.data['tls\.crt']}   $.data['tls.crt']              as in kubectl
+//	.data."tls.crt"  .data["tls.crt"]      {{ index .data "tls.crt" }}    as in jq and Helm
+//	data.[tls.crt]   data[tls.crt]                                        as in kustomize, Flux and Crossplane
+//	/data/tls.crt                                                         as in a JSON patch
+//	.data.tls.crt                                                         as people type it
+//
+// The third group's containers.0.image and containers.[name=app].image work too. kubectl's reading
+// of a path comes first, and the others apply only if that matches nothing. So on an object that
+// has both tls: {crt: …} and tls.crt, .data['tls.crt'] gives the nested one, and .data["tls.crt"]
+// the other. If unquoted dots lead to several values, the read is duck.ErrMisfit and asks for quotes.
+//
+// A path has at most 1 KiB. It is also duck.ErrMisfit if it matches the same values again and again:
+// its matches may exceed the part of the object that it reads by 1,024 values and 64 KiB, and it may
+// visit each of those eight times.
 func Field[R Ref](ctx context.Context, ref R, path string) (any, error) {
 	s, err := shape.Field(path)
 	if err != nil {

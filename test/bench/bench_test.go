@@ -11,9 +11,12 @@ import (
 func copyOfDocs(t *testing.T, extensions ...string) (dir string, read func(extension string) string) {
 	t.Helper()
 	dir = t.TempDir()
+	for _, name := range published {
+		check(os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
+	}
 	for _, extension := range extensions {
 		name := published[extension]
-		check(os.WriteFile(filepath.Join(dir, name), must(os.ReadFile(filepath.Join("..", "..", "docs", name))), 0o600))
+		check(os.WriteFile(filepath.Join(dir, name), must(os.ReadFile(filepath.Join("..", "..", name))), 0o600))
 	}
 	return dir, func(extension string) string {
 		return string(must(os.ReadFile(filepath.Join(dir, published[extension]))))
@@ -27,7 +30,7 @@ func TestThePageShowsTheStoredFigures(t *testing.T) {
 		t.Fatal(err)
 	}
 	if read("md")+read("svg") != before {
-		t.Error("the page or the chart does not match performance.json; run: go run . -render -publish ../../docs")
+		t.Error("the page or the chart does not match figures.json; run: go run . -render -publish ../..")
 	}
 }
 

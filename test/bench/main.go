@@ -3,10 +3,10 @@
 //
 //	bench                       every work but those of the scale group
 //	bench -only names,list      some works, or groups of works
-//	bench -publish ../../docs   also rewrite those works' figures in the docs
+//	bench -publish ../..        also rewrite those works' figures in the docs
 //	bench -smoke                everything, once, at a tiny size
 //
-// docs/benchmarks.md describes the method. It needs Linux.
+// README.md describes the method. It needs Linux.
 package main
 
 import (
@@ -67,7 +67,7 @@ func parseOptions(args []string) (options, error) {
 	flags.IntVar(&o.runs, "runs", minRuns, "runs to take the median of")
 	flags.BoolVar(&o.smoke, "smoke", false, "run everything once at a tiny size")
 	flags.BoolVar(&o.render, "render", false, "measure nothing; with -publish, rewrite the page from the stored figures")
-	flags.StringVar(&o.publish, "publish", "", "merge the figures into performance.{json,svg} and benchmarks.md in this `directory`")
+	flags.StringVar(&o.publish, "publish", "", "merge the figures into figures.json, README.md and the chart of the repository at this `directory`")
 	flags.StringVar(&o.profile, "profile", "", "write each contender's CPU and heap profiles to this `directory`")
 	if err := flags.Parse(args); err != nil {
 		return o, err

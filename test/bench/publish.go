@@ -12,8 +12,8 @@ import (
 	"strings"
 )
 
-// published names the files that hold the figures, by their format.
-var published = map[string]string{"json": "performance.json", "md": "benchmarks.md", "svg": "performance.svg"}
+// published names the files that hold the figures, by their format, from the top of the repository.
+var published = map[string]string{"json": "test/bench/figures.json", "md": "test/bench/README.md", "svg": "docs/performance.svg"}
 
 // publish merges results into those stored in dir, and rewrites from them the
 // chart and the marked sections of the page.

@@ -75,7 +75,9 @@ func comparisons(s size) []comparison {
 	addOperator("operator-start-on-demand", goal{elapsed, 1 / 3.0})
 	for _, f := range fleets(s) {
 		add(f.title, f.name, ours, createOrUpdate, goal{elapsed, 1}, goal{kept, 1 / 1.2})
-		add("The same", f.name, ours, alwaysApply, goal{elapsed, 1})
+		if f.namespaces < f.parents {
+			add("The same", f.name, ours, alwaysApply, goal{elapsed, 1})
+		}
 	}
 	add(packedSecrets, "secrets-packed", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})
 	add(spreadSecrets, "secrets-spread", ours, tuned, goal{kept, 1}, goal{received, 1}, goal{elapsed, 1})

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"runtime"
 	"sync"
@@ -34,7 +33,7 @@ import (
 )
 
 const (
-	setsGroup  = "sets"
+	setsGroup  = "children"
 	setParents = 500
 	// drifts is how many children are changed behind the operator's back.
 	drifts = 20
@@ -48,7 +47,6 @@ type fleet struct {
 	name, title         string
 	parents, namespaces int
 	workers             int
-	latency             time.Duration
 }
 
 func fleets(s size) []fleet {
@@ -57,11 +55,10 @@ func fleets(s size) []fleet {
 		return fmt.Sprintf("%s parents with %d children each", count(parents), partsEach)
 	}
 	return []fleet{
-		{"sets", of(n) + ", 1 worker", n, s.of(namespaces), 1, 0},
-		{"sets-workers", of(n) + ", 8 workers", n, s.of(namespaces), 8, 0},
-		{"sets-far", of(n) + ", 1 worker, at 5 ms for a request", n, s.of(namespaces), 1, startLatency},
-		{"sets-spread", of(n) + " and a namespace each, 1 worker", n, n, 1, 0},
-		{"sets-tenth", of(s.of(setParents/10)) + ", 1 worker", s.of(setParents / 10), s.of(namespaces / 10), 1, 0},
+		{"sets", of(n) + ", 1 worker", n, s.of(namespaces), 1},
+		{"sets-workers", of(n) + ", 8 workers", n, s.of(namespaces), 8},
+		{"sets-spread", of(n) + " and a namespace each, 1 worker", n, n, 1},
+		{"sets-tenth", of(s.of(setParents/10)) + ", 1 worker", s.of(setParents / 10), s.of(namespaces / 10), 1},
 	}
 }
 
@@ -81,11 +78,11 @@ func setWorks(s size) (all []work) {
 		contend := func(name string, w writer) contender {
 			return contender{name, func(t *trial) string { return f.run(t, w) }}
 		}
-		all = append(all, work{name: f.name, group: setsGroup, plane: setsGroup, want: f.answer, reset: f.reset, contenders: []contender{
-			contend(ours, writer{write: writeWithSet}),
-			contend(createOrUpdate, writer{writeWithCreateOrUpdate, []builder.OwnsOption{}}),
-			contend(alwaysApply, writer{writeWithApply, []builder.OwnsOption{builder.OnlyMetadata}}), // it reads no child
-		}})
+		contenders := []contender{contend(ours, writer{write: writeWithSet}), contend(createOrUpdate, writer{writeWithCreateOrUpdate, []builder.OwnsOption{}})}
+		if f.namespaces < f.parents || s == smokeSize { // it is the slowest by far, and namespaces make no difference to it
+			contenders = append(contenders, contend(alwaysApply, writer{writeWithApply, []builder.OwnsOption{builder.OnlyMetadata}})) // it reads no child
+		}
+		all = append(all, work{name: f.name, group: setsGroup, plane: setsGroup, want: f.answer, reset: f.reset, contenders: contenders})
 	}
 	if s == smokeSize { // the others differ only in numbers
 		return all[:1]
@@ -132,7 +129,6 @@ func (f fleet) answer() string {
 // run goes through an operator's life: its first start, a pass at rest, drift, and a restart.
 func (f fleet) run(t *trial, w writer) string {
 	ctrl.SetLogger(logr.Discard())
-	t.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return delayed(next, f.latency) })
 	writesOf := func(do func()) float64 {
 		before := t.traffic.writes.Load()
 		do()

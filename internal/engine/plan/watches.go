@@ -1,7 +1,7 @@
 // Package plan decides which watches should run, and how entries are filled. Its
 // functions are pure: each takes its own last answer, so that demand near a
 // threshold does not move the plan back and forth. docs/architecture.md prints
-// the rules, and docs/benchmarks.md has the costs behind them.
+// the rules, and test/bench/README.md has the costs behind them.
 package plan
 
 // A Width is how much one watch covers.

@@ -37,6 +37,17 @@ type Kind struct {
 
 // InstallKind serves a kind. Call it again for each further version. It panics
 // if the version or the kind is empty.
+//
+// A fake client cannot be asked for all its kinds, only for a given one. So even a kind of its scheme
+// needs InstallKind in these cases, unless an object of it is created through the client:
+//
+//   - client-go guesses the plural wrongly, as it does gatewaies for a Gateway. A plural that only
+//     adds s or es is learnt from the first call that uses it.
+//   - The version is unusual, such as v20240101, and no reference names it. Track names none.
+//   - The bridge is asked for a resource whose kind has several words, such as kanikobuilds, before
+//     any reference has named that kind.
+//
+// Without InstallKind, a kind is cluster-scoped if its objects have no namespace.
 func (c *Cluster) InstallKind(k Kind) {
 	if k.Version == "" || k.Kind == "" {
 		panic(fmt.Sprintf("InstallKind needs a version and a kind, and got %q", k.GroupVersionKind))

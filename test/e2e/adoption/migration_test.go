@@ -13,7 +13,7 @@ import (
 	"github.com/duckwatch/duckwatch/pkg/reconciler"
 )
 
-// These are the snippets of docs/migrating-from-knative.md, kept compiling.
+// These are the snippets of docs/knative.md, kept compiling.
 // dropin_test.go runs the same steps.
 
 func Example_attachFirst() {

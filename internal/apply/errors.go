@@ -120,7 +120,7 @@ func describeCluster(name string) string {
 	if name == "" {
 		return "the controller's own cluster"
 	}
-	return fmt.Sprintf("cluster %.64q", name)
+	return fmt.Sprintf("cluster %.256q", name)
 }
 
 // joinDistinct leaves out nil, and what repeats an earlier text.

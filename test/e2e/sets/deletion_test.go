@@ -93,7 +93,7 @@ func TestOrphaningIsNotUndoneByAPassOnAnOutdatedParentOrByAnothersFinalizer(t *t
 func TestDataIsLetGoAndCanBeTakenBack(t *testing.T) {
 	space := env.Name("kept")
 	all := func() []apply.Object {
-		return children(claim("data", "1Gi"), apply.Keep(configMap("kept")), configMap("protected"), apply.Delete(claim("scratch", "1Gi")),
+		return children(claim("data"), apply.Keep(configMap("kept")), configMap("protected"), apply.Delete(claim("scratch")),
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: space}})
 	}
 	r := newRig(t, all)
@@ -115,7 +115,7 @@ func TestDataIsLetGoAndCanBeTakenBack(t *testing.T) {
 
 	r.deleteParent(metav1.DeletePropagationBackground)
 	r.createParent()
-	r.declare = func() []apply.Object { return children(claim("data", "1Gi")) }
+	r.declare = func() []apply.Object { return children(claim("data")) }
 	r.reaches("NotReady")
 	expect(t, "the claim of a new parent with that name", r.get(r.in(claims), "data").GetUID(), uid)
 	expect(t, "ConfigMaps", r.names(r.in(configMaps)), []string{"kept", "protected"})

@@ -41,7 +41,7 @@ func TestBadInputIsRefusedBeforeAnythingIsWrittenOrPruned(t *testing.T) {
 		{"InvalidChild", "needs a kind, and an apiVersion", children(&unstructured.Unstructured{})},
 		{"InvalidChild", "metadata is malformed", children(apply.Keep(manifest(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, annotations: {port: 80}}}")))},
 		{"InvalidChild", "must be keep or delete", children(manifest(t, "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, annotations: {duckwatch.dev/prune: 'no'}}}"))},
-		{"InvalidChild", "declares no such field", children(apply.OnlyAtCreation(deployment("web", "shop:1"), "spec.replica"))},
+		{"InvalidChild", "declares no such field", children(apply.OnlyAtCreation(deployment("shop:1"), "spec.replica"))},
 		{"InvalidChild", "build each child anew", children(r.get(r.in(configMaps), "old"))},
 		{"UnknownKind", `did you mean "Deployment"`, children(manifest(t, "{apiVersion: apps/v1, kind: deployments, metadata: {name: a}}"))},
 		{"Refused", "the limit is 1000", tooMany},

@@ -42,8 +42,8 @@ func TestASetIsCreatedChangedAndPrunedWithOneWriteEach(t *testing.T) {
 func TestADeploymentWithDefaultsIsNotAppliedInALoopAndLeavesItsLiveState(t *testing.T) {
 	var web *appsv1.Deployment
 	r := newRig(t, func() []apply.Object {
-		web = deployment("web", "shop:1")
-		return children(web, service("web"), job("once", "shop:1"), widget(t, "w", "{empty: [], none: null, zero: 0, nested: {deep: {}}}"))
+		web = deployment("shop:1")
+		return children(web, service("web"), job("shop:1"), widget(t, "w", "{empty: [], none: null, zero: 0, nested: {deep: {}}}"))
 	})
 	r.reaches("NotReady")
 	r.until(func(string) bool { return r.children[0].Ready })
@@ -72,7 +72,7 @@ func TestEveryKindOfDriftIsRepairedWithOneWrite(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, func() []apply.Object {
-				return children(deployment("web", "shop:1"), service("web"), widget(t, "web", "{one: {only: 1}, list: [1, 2]}"))
+				return children(deployment("shop:1"), service("web"), widget(t, "web", "{one: {only: 1}, list: [1, 2]}"))
 			})
 			r.reaches("")
 			client := r.in(deployments)

@@ -71,7 +71,8 @@ func podSpec(image string) corev1.PodSpec {
 }
 
 // deployment has no replicas, so that it becomes ready without a kubelet.
-func deployment(name, image string) *appsv1.Deployment {
+func deployment(image string) *appsv1.Deployment {
+	const name = "web"
 	labels := map[string]string{"app": name}
 	return &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: appsv1.DeploymentSpec{
 		Replicas: new(int32(0)), Selector: &metav1.LabelSelector{MatchLabels: labels},
@@ -86,17 +87,17 @@ func service(name string) *corev1.Service {
 	}}
 }
 
-func job(name, image string) *batchv1.Job {
-	j := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}}
+func job(image string) *batchv1.Job {
+	j := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "once"}}
 	j.Spec.Template.Spec = podSpec(image)
 	j.Spec.Template.Spec.RestartPolicy = corev1.RestartPolicyNever
 	return j
 }
 
-func claim(name, size string) *corev1.PersistentVolumeClaim {
+func claim(name string) *corev1.PersistentVolumeClaim {
 	return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-		Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse(size)}},
+		Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
 	}}
 }
 

@@ -126,7 +126,7 @@ func TestReadinessWakesTheParentAndProgressDoesNot(t *testing.T) {
 }
 
 func TestAFailedJobSaysSo(t *testing.T) {
-	r := newRig(t, func() []apply.Object { return children(job("once", "shop:1")) })
+	r := newRig(t, func() []apply.Object { return children(job("shop:1")) })
 	r.reaches("NotReady")
 	r.patch(r.in(jobs), "once", `{status: {startTime: "2030-01-01T00:00:00Z", failed: 1, conditions: [{type: FailureTarget, status: "True"}, {type: Failed, status: "True"}]}}`, "status")
 	r.wakesTo("NotReady")

@@ -137,7 +137,7 @@ func TestAnEditedInventoryMakesNothingOurs(t *testing.T) {
 }
 
 func TestOnlyAChildThatAsksIsCreatedAgainAndOnlyForAnImmutableField(t *testing.T) {
-	r := newRig(t, func() []apply.Object { return children(apply.Recreate(claim("data", "1Gi")), job("once", "shop:1")) })
+	r := newRig(t, func() []apply.Object { return children(apply.Recreate(claim("data")), job("shop:1")) })
 	r.reaches("NotReady")
 	uids := func() []types.UID {
 		return []types.UID{r.get(r.in(claims), "data").GetUID(), r.get(r.in(jobs), "once").GetUID()}
@@ -151,16 +151,16 @@ func TestOnlyAChildThatAsksIsCreatedAgainAndOnlyForAnImmutableField(t *testing.T
 		},
 	} {
 		r.declare = func() []apply.Object {
-			data := claim("data", "1Gi")
+			data := claim("data")
 			spoil(data)
-			return children(apply.Recreate(data), job("once", "shop:2"))
+			return children(apply.Recreate(data), job("shop:2"))
 		}
 		r.fails("Invalid", "PersistentVolumeClaim", "apply.Recreate")
 		expect(t, "the UIDs after "+name, uids(), before)
 	}
 
 	r.declare = func() []apply.Object {
-		return children(apply.Recreate(claim("data", "1Gi")), apply.Recreate(job("once", "shop:2")))
+		return children(apply.Recreate(claim("data")), apply.Recreate(job("shop:2")))
 	}
 	r.reaches("NotReady")
 	expect(t, "actions", r.actions(), []string{"Unchanged data", "Recreated once"})

@@ -28,7 +28,7 @@ import (
 )
 
 func TestMetricsAndExplainSayWhatASetHasAndHasDone(t *testing.T) {
-	r := newRig(t, func() []apply.Object { return children(configMap("a"), configMap("b"), claim("data", "1Gi")) })
+	r := newRig(t, func() []apply.Object { return children(configMap("a"), configMap("b"), claim("data")) })
 	reader := sdkmetric.NewManualReader()
 	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 	r.target = func(ctx context.Context) context.Context { return telemetry.WithProvider(ctx, provider) }
@@ -46,7 +46,7 @@ func TestMetricsAndExplainSayWhatASetHasAndHasDone(t *testing.T) {
 		return values
 	}
 	r.reaches("NotReady")
-	r.declare = func() []apply.Object { return children(configMap("a"), claim("data", "1Gi")) }
+	r.declare = func() []apply.Object { return children(configMap("a"), claim("data")) }
 	r.reaches("NotReady")
 	counts := map[string]int64{"duckwatch.set.actions Created": 3, "duckwatch.set.actions Pruned": 1}
 	all := map[string]int64{"duckwatch.set.children true": 1, "duckwatch.set.children false": 1}

@@ -32,7 +32,7 @@ func TestAnotherObjectOfTheNameIsLeftAloneUntilItGoes(t *testing.T) {
 
 func TestTheChildrenOfCreateOrUpdateAreAdoptedWithNoRolloutAndLoseWhatIsDroppedLater(t *testing.T) {
 	declare := func() []apply.Object {
-		return children(deployment("web", "shop:1"), service("web"), claim("data", "1Gi"))
+		return children(deployment("shop:1"), service("web"), claim("data"))
 	}
 	r := newRig(t, declare)
 	earlier, err := client.New(env.Config(), client.Options{FieldOwner: "manager"})
@@ -55,7 +55,7 @@ func TestTheChildrenOfCreateOrUpdateAreAdoptedWithNoRolloutAndLoseWhatIsDroppedL
 	r.rests()
 
 	r.declare = func() []apply.Object {
-		web := deployment("web", "shop:1")
+		web := deployment("shop:1")
 		web.Spec.Template.Spec.Containers[0].Env = nil
 		return children(web)
 	}
@@ -110,7 +110,7 @@ func TestUndeclaredFieldsAreLeftAloneAndWakeNobody(t *testing.T) {
 func TestAFieldThatIsSetOnlyAtCreationIsNeitherRepairedNorReset(t *testing.T) {
 	image, password := "shop:1", "first"
 	r := newRig(t, func() []apply.Object {
-		web := deployment("web", image)
+		web := deployment(image)
 		web.Spec.Replicas, web.Spec.Paused = new(int32(3)), true
 		secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "s"}, StringData: map[string]string{"db.password": password, "image": image}}
 		return children(apply.OnlyAtCreation(web, ".spec.replicas"), apply.OnlyAtCreation(secret, `stringData["db.password"]`))

@@ -16,7 +16,7 @@ import (
 // This file subscribes to the places of a set.
 
 // firstAnswerWait bounds how long a call waits for a new watch, before it says that the answer is pending.
-const firstAnswerWait = 2 * time.Second
+const firstAnswerWait = 5 * time.Second
 
 // queryOf returns the query for the set's children of a kind in a namespace.
 func (c *call) queryOf(kind schema.GroupVersionKind, namespace string) source.Query {

@@ -200,12 +200,12 @@ func TestAGatewaysErrorIsNeverTakenForAbsence(t *testing.T) {
 		},
 	}
 	for where, ctx := range map[string]context.Context{"at home": t.Context(), "in another cluster": duck.WithCluster(t.Context(), "edge", config)} {
-		requests["the API reader's Get"+" "+where] = func(name string) error {
+		requests["the API reader's Get "+where] = func(name string) error {
 			return mgr.GetAPIReader().Get(ctx, client.ObjectKeyFromObject(object(name)), object(name))
 		}
-		requests["Patch"+" "+where] = func(name string) error { return c.Patch(ctx, object(name), patch) }
-		requests["Status().Patch"+" "+where] = func(name string) error { return c.Status().Patch(ctx, object(name), patch) }
-		requests["Delete"+" "+where] = func(name string) error { return c.Delete(ctx, object(name)) }
+		requests["Patch "+where] = func(name string) error { return c.Patch(ctx, object(name), patch) }
+		requests["Status().Patch "+where] = func(name string) error { return c.Status().Patch(ctx, object(name), patch) }
+		requests["Delete "+where] = func(name string) error { return c.Delete(ctx, object(name)) }
 	}
 	for what, request := range requests {
 		testenv.Eventually(t, func() error { // discovery follows a new CRD a moment later

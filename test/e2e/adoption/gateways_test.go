@@ -235,7 +235,7 @@ func TestAGatewaysErrorIsNeverTakenForAbsence(t *testing.T) {
 	// The objects of a kind that has gone are absent, though the server's 404 does not name them.
 	env.RemoveCRD(t, builds.crd)
 	testenv.Eventually(t, func() error {
-		if err := requests["Delete"]("one"); !apierrors.IsNotFound(err) {
+		if err := requests["Delete at home"]("one"); !apierrors.IsNotFound(err) {
 			return fmt.Errorf("with the kind gone, Delete gave %w", err)
 		}
 		return nil

@@ -69,6 +69,36 @@ func TestARestoredServerShowsItsStateAndLaterWritesWithinSeconds(t *testing.T) {
 	}
 }
 
+// The only watch of a cache may sleep through the whole outage, and so see no request fail.
+func TestARestoreDuringABackoffIsNoticed(t *testing.T) {
+	for width, size := range map[string][2]int{"name": {1, 1}, "namespace": widths["namespace"], "cluster": widths["cluster"]} {
+		for _, otherWrites := range []int{0, 500} {
+			t.Run(fmt.Sprint(width, " ", otherWrites), func(t *testing.T) {
+				simulate(t, func(t *testing.T, r *rig) {
+					key := keyOf(0, 0)
+					r.server.fill(size[0], size[1], 0)
+					backup := r.server.version()
+					r.getAll(size[0], size[1])
+					r.server.set(key, 2)
+					elapse(20 * time.Second)
+					expect(t, "before", r.get(key), "2")
+
+					for range 100 { // the backoff grows to several seconds
+						r.server.cut(1, io.EOF)
+						elapse(100 * time.Millisecond)
+					}
+					r.server.restore(backup)
+					for range otherWrites {
+						r.server.remove(keyOf(-1, 0))
+					}
+					elapse(15 * time.Second)
+					expect(t, "restored", r.getAll(size[0], size[1]), counts{"1": size[0] * size[1]})
+				})
+			})
+		}
+	}
+}
+
 func TestThousandsOfWatchesOutliveARestartWithNoError(t *testing.T) {
 	simulate(t, func(t *testing.T, r *rig) {
 		const watches = 4000

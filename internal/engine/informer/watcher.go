@@ -116,7 +116,7 @@ func (w *watcher) follow(probe bool) (denied bool) {
 	defer end(nil)
 	spec := watch.Spec{
 		Resource: w.target.Resource, Scope: w.target.Scope, Fields: w.target.Fields, Tenant: w.target.Scope.Namespace,
-		Probe: probe, Alone: true, NoBookmarks: w.NoBookmarks,
+		Probe: probe, NoBookmarks: w.NoBookmarks,
 	}
 	running := watch.New(i.shared, spec, w)
 	i.mu.Lock()

@@ -101,8 +101,6 @@ type Spec struct {
 	Wide        bool
 	Tenant      string
 	NoBookmarks bool
-	// Alone says that no other watch or fill would show the sink that the server has been restored.
-	Alone bool
 	// Probe says that the last attempt at this watch was denied.
 	Probe bool
 }
@@ -193,8 +191,8 @@ func (w *Watch) Run(ctx context.Context, turn *pace.Turn) {
 			w.state.failed(err)
 			failed := time.Now()
 			w.backoff.Sleep(ctx, err)
-			if w.spec.Alone && time.Since(failed) > minRestore && kubeapi.Code(err) != http.StatusTooManyRequests {
-				w.version = ""
+			if time.Since(failed) > minRestore && kubeapi.Code(err) != http.StatusTooManyRequests {
+				w.version, w.historyLost = "", true
 			}
 		}
 		claim := w.spec.Claim()

@@ -222,11 +222,9 @@ func TestTimeInTheSchedulersQueueIsNoOutage(t *testing.T) {
 	})
 }
 
-func TestAWatchThatIsAloneBeginsAgainAfterABackoffThatCouldHideARestore(t *testing.T) {
-	for alone, want := range map[bool]string{false: "watch 9", true: "watch initial"} {
+func TestAWatchBeginsAgainAfterABackoffThatCouldHideARestore(t *testing.T) {
+	for want, spec := range map[string]watch.Spec{"watch initial": bySelector, "list 1, watch 9": wide} {
 		synctest.Test(t, func(t *testing.T) {
-			spec := bySelector
-			spec.Alone = alone
 			w := start(t, spec)
 			for range 7 { // each send waits for the watch to be open again
 				w.ends <- io.EOF

@@ -109,7 +109,7 @@ func (a *attempt) take(next decision, l *live) error {
 		return a.readAgainAfter("apply", err, l)
 	}
 	if e.current, err = decodeAnswer(e.gvk(), answer, e.subscription); err != nil {
-		return failure.New(failure.Unavailable, "the answer to a write to %s is not an object", e.key)
+		return malformedAnswer(e.key)
 	}
 	a.applied = a.applied || change.PatchType == types.ApplyYAMLPatchType
 	if len(lost) > 0 {

@@ -33,6 +33,15 @@ func notOwned(k key, set string) error {
 		"cannot apply %s: it exists, and is not in this object's set %s; delete it, or give the child another name", k, set).Also(ErrNotOwned))
 }
 
+func malformedAnswer(k key) error {
+	return failure.New(failure.Unavailable, "the answer to a write to %s is not an object", k)
+}
+
+// changedSinceRead leaves the decision about an object to another pass.
+func (c *call) changedSinceRead(k key) error {
+	return c.later(failure.New(failure.Pending, "%s has changed since it was read", k))
+}
+
 // isHeld reports whether an error only says that a repair is being slowed down.
 func isHeld(err error) bool { return failure.ReasonOf(err) == contested }
 

@@ -159,7 +159,7 @@ func (c *call) confirmDeclaration() error {
 	c.parentMu.Lock()
 	defer c.parentMu.Unlock()
 	if c.parentCopy.outdated {
-		return c.later(failure.New(failure.Pending, "%s has changed since it was read", c.parent))
+		return c.changedSinceRead(c.parent)
 	}
 	return nil
 }
@@ -224,13 +224,18 @@ func (c *call) changesFor(p *parentCopy, next record, restored bool) (content, e
 	// A cache may strip the managedFields, and a fake may not store them.
 	witnessDue := next.finalizer && !intact && !c.witnessWritten && (len(p.meta.ManagedFields) > 0 || restored)
 	if next.finalizer != slices.Contains(p.meta.Finalizers, c.finalizer()) || witnessDue {
-		finalizers := slices.DeleteFunc(slices.Clone(p.meta.Finalizers), func(name string) bool { return name == c.finalizer() })
-		if next.finalizer {
-			finalizers = append(finalizers, c.finalizer())
-		}
-		changes["finalizers"], changes["managedFields"] = finalizers, c.withWitness(p.meta, next.finalizer)
+		changes["finalizers"], changes["managedFields"] = c.withFinalizer(p.meta.Finalizers, next.finalizer), c.withWitness(p.meta, next.finalizer)
 	}
 	return changes, nil
+}
+
+// withFinalizer returns a copy of a parent's finalizers with the set's at the end, or without it.
+func (i *identity) withFinalizer(finalizers []string, wanted bool) []string {
+	others := slices.DeleteFunc(slices.Clone(finalizers), func(name string) bool { return name == i.finalizer() })
+	if !wanted {
+		return others
+	}
+	return append(others, i.finalizer())
 }
 
 // maxAttempts is how often a write is tried while the object keeps changing under it.
@@ -270,7 +275,7 @@ func (c *call) patchParent(changesOf func(*parentCopy) (content, error)) error {
 func (c *call) wroteParent(answer []byte) error {
 	var written metav1.PartialObjectMetadata
 	if err := json.Unmarshal(answer, &written); err != nil {
-		return failure.New(failure.Unavailable, "the answer to a write to %s is not an object", c.parent)
+		return malformedAnswer(c.parent)
 	}
 	p := &c.parentCopy
 	if o := p.given; o.GetResourceVersion() == p.meta.ResourceVersion {
@@ -280,12 +285,8 @@ func (c *call) wroteParent(answer []byte) error {
 		if text, recorded := written.Annotations[c.inventoryKey]; recorded {
 			annotations = labels.Merge(annotations, labels.Set{c.inventoryKey: text})
 		}
-		finalizers := slices.DeleteFunc(slices.Clone(o.GetFinalizers()), func(name string) bool { return name == c.finalizer() })
-		if slices.Contains(written.Finalizers, c.finalizer()) {
-			finalizers = append(finalizers, c.finalizer())
-		}
 		o.SetAnnotations(annotations)
-		o.SetFinalizers(finalizers)
+		o.SetFinalizers(c.withFinalizer(o.GetFinalizers(), slices.Contains(written.Finalizers, c.finalizer())))
 		o.SetManagedFields(written.DeepCopy().ManagedFields)
 		o.SetResourceVersion(written.ResourceVersion)
 		o.SetGeneration(written.Generation) // a Deployment's counts its annotations

@@ -248,7 +248,7 @@ func (c *call) removeOne(l *leftover) error {
 			}
 			// The answer is a Status, the object from before, or the object as a finalizer holds it.
 			if err := json.Unmarshal(answer, &left); err != nil {
-				return failure.New(failure.Unavailable, "the answer to a write to %s is not an object", l.key)
+				return malformedAnswer(l.key)
 			}
 			l.action, l.gone = action, action == source.Kept || left.Metadata.DeletionTimestamp == nil
 			l.DeletionTimestamp = left.Metadata.DeletionTimestamp
@@ -271,7 +271,7 @@ func (c *call) removeOne(l *leftover) error {
 			return nil
 		case wasKept && !l.kept(), wasOwned && !c.owns(&l.ObjectMeta):
 			// Its turn may not have come, or its parent may have just been deleted with --cascade=orphan.
-			return c.later(failure.New(failure.Pending, "%s has changed since it was read", l.key))
+			return c.changedSinceRead(l.key)
 		}
 	}
 }
